@@ -1,0 +1,93 @@
+//! A repository that keeps everything in memory.
+
+mod tables;
+mod tx;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use self::tables::Tables;
+use self::tx::Tx;
+use crate::error::Result;
+use crate::repository::{Commit, MessageQueueRepository, OwnerId, ReadTx, Waker, WriteTx};
+use crate::sync::lock;
+
+/// A repository that lives only as long as the process. It has no `ack_with` and no backup.
+pub struct InMemoryRepository {
+    shared: Arc<Shared>,
+    owner: OwnerId,
+}
+
+#[derive(Default)]
+struct Shared {
+    tables: RwLock<Tables>,
+    /// The owners that are alive, each with its subscription.
+    open: Mutex<HashMap<OwnerId, Option<Waker>>>,
+}
+
+impl InMemoryRepository {
+    /// An empty repository.
+    pub fn new() -> Self {
+        Self::on(Arc::default())
+    }
+
+    /// Another owner of the same data, as a second process would be of one file.
+    pub fn reopen(&self) -> Self {
+        Self::on(self.shared.clone())
+    }
+
+    fn on(shared: Arc<Shared>) -> Self {
+        let owner = OwnerId::random();
+        lock(&shared.open).insert(owner, None);
+        Self { shared, owner }
+    }
+}
+
+impl MessageQueueRepository for InMemoryRepository {
+    fn read(&self, work: &mut dyn FnMut(&mut dyn ReadTx)) -> Result<()> {
+        work(&mut Tx::new(self, self.shared.tables.read().unwrap_or_else(PoisonError::into_inner)));
+        Ok(())
+    }
+
+    fn write(&self, _: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+        let mut tx =
+            Tx::new(self, self.shared.tables.write().unwrap_or_else(PoisonError::into_inner));
+        if !work(&mut tx) {
+            tx.roll_back();
+            return Ok(());
+        }
+        let stirred = tx.commit();
+        let open = lock(&self.shared.open);
+        let others = open.iter().filter(|(owner, _)| **owner != self.owner);
+        for waker in others.filter_map(|(_, waker)| waker.as_ref()) {
+            stirred.iter().for_each(|context| waker(Some(context)));
+        }
+        Ok(())
+    }
+
+    fn subscribe(&self, on_change: Waker) -> Result<()> {
+        lock(&self.shared.open).insert(self.owner, Some(on_change));
+        Ok(())
+    }
+}
+
+impl Drop for InMemoryRepository {
+    fn drop(&mut self) {
+        let mut open = lock(&self.shared.open);
+        open.remove(&self.owner);
+        open.values().flatten().for_each(|waker| waker(None));
+    }
+}
+
+impl Default for InMemoryRepository {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for InMemoryRepository {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InMemoryRepository").finish_non_exhaustive()
+    }
+}

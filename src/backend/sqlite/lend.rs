@@ -1,0 +1,64 @@
+//! Lending the writing connection to the caller's SQL without letting it end the transaction.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rusqlite::Connection;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+
+use super::errors::translate;
+use crate::error::{Error, Result};
+
+/// The hooks stay installed, because installing an authorizer expires every cached statement.
+pub struct Fence(Arc<AtomicBool>);
+
+impl Fence {
+    pub fn install(connection: &mut Connection) -> Result<Self> {
+        let is_up = Arc::new(AtomicBool::new(false));
+        let up = is_up.clone();
+        let authorize = move |context: AuthContext<'_>| match context.action {
+            AuthAction::Transaction { .. }
+            | AuthAction::Attach { .. }
+            | AuthAction::Pragma { .. }
+                if up.load(Ordering::Relaxed) && !is_harmless(&context.action) =>
+            {
+                Authorization::Deny
+            }
+            _ => Authorization::Allow,
+        };
+        connection.authorizer(Some(authorize)).map_err(translate)?;
+        // A conflict can still roll the transaction back. What runs after that must not commit.
+        let up = is_up.clone();
+        connection.commit_hook(Some(move || up.load(Ordering::Relaxed))).map_err(translate)?;
+        Ok(Self(is_up))
+    }
+
+    pub fn around(
+        &self,
+        connection: &mut Connection,
+        work: &mut dyn FnMut(&mut dyn Any),
+    ) -> Result<()> {
+        // A savepoint can open a new transaction, so being in one afterwards proves nothing.
+        let mark = |connection: &Connection, sql| connection.prepare_cached(sql)?.execute(());
+        mark(connection, "SAVEPOINT midturn_lent").map_err(translate)?;
+        self.0.store(true, Ordering::Relaxed);
+        work(connection);
+        self.0.store(false, Ordering::Relaxed);
+        match mark(connection, "RELEASE midturn_lent") {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Error::AckWith(Arc::new(std::io::Error::other(
+                "its SQL ended the transaction",
+            )))),
+        }
+    }
+}
+
+/// Pragmas that only read, as full-text search does, or that concern the caller's own tables. Any
+/// other could change this connection for good.
+fn is_harmless(action: &AuthAction<'_>) -> bool {
+    let AuthAction::Pragma { pragma_name, pragma_value } = action else { return false };
+    let is_own = |name: &&str| pragma_name.eq_ignore_ascii_case(name);
+    pragma_value.is_none()
+        || ["user_version", "table_info", "table_xinfo", "defer_foreign_keys"].iter().any(is_own)
+}

@@ -1,0 +1,36 @@
+//! The schema's version, and the migrations that raise it.
+
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+
+use super::errors::translate;
+use crate::backend::migrations_after;
+use crate::error::Result;
+
+/// A released migration is never edited.
+const MIGRATIONS: &[&str] = &[include_str!("../../../migrations/sqlite/0001_queue.sql")];
+
+/// 0 for a file without a queue. Fails for a newer one than this release knows.
+pub fn version(connection: &Connection) -> Result<u32> {
+    let number = |sql| connection.query_one(sql, (), |row| row.get::<_, u32>(0)).map_err(translate);
+    if number("SELECT count(*) FROM sqlite_schema WHERE name = 'midturn_schema'")? == 0 {
+        return Ok(0);
+    }
+    let version = number("SELECT version FROM midturn_schema")?;
+    migrations_after(version, MIGRATIONS).map(|_| version)
+}
+
+pub fn migrate(connection: &Connection, seen: u32) -> Result<()> {
+    if migrations_after(seen, MIGRATIONS)?.is_empty() {
+        return Ok(());
+    }
+    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)
+        .map_err(translate)?;
+    // Another process may have been first.
+    for migration in migrations_after(version(&transaction)?, MIGRATIONS)? {
+        transaction.execute_batch(migration).map_err(translate)?;
+        transaction
+            .execute("UPDATE midturn_schema SET version = version + 1", ())
+            .map_err(translate)?;
+    }
+    transaction.commit().map_err(translate)
+}

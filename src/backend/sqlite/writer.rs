@@ -1,0 +1,185 @@
+//! The writing connection: taking the write lock fairly, and committing so that it counts.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+
+use super::errors::translate;
+use super::files::{Files, Lengths};
+use super::lend::Fence;
+use super::news::{self, Bell};
+use super::owners::Owners;
+use super::read::{Tx, roll_back, run};
+use super::wal::Wal;
+use super::write::Session;
+use super::{Durability, SqliteOptions, maintain};
+use crate::error::{Error, Result};
+use crate::repository::{Commit, WriteTx};
+
+pub struct Writer {
+    pub connection: Connection,
+    pub files: Arc<Files>,
+    pub wal: Wal,
+    options: SqliteOptions,
+    fence: Fence,
+    bell: Bell,
+    /// Writers that wait for the write lock hold a shared lock on this file.
+    waiting: File,
+    /// Whether the connection is set to sync its commits.
+    syncs: bool,
+    /// How long the files were at the last write.
+    pub lengths: Lengths,
+    /// Why no write can be trusted until the file is reopened.
+    broken: Option<Error>,
+}
+
+impl Writer {
+    pub fn new(
+        mut connection: Connection,
+        files: Arc<Files>,
+        options: SqliteOptions,
+    ) -> Result<Self> {
+        connection.busy_timeout(Duration::ZERO).map_err(translate)?;
+        connection.execute_batch("PRAGMA cache_size = -4096").map_err(translate)?;
+        Ok(Self {
+            wal: Wal::take_over(&mut connection)?,
+            fence: Fence::install(&mut connection)?,
+            bell: Bell::open(&files)?,
+            waiting: files.open_in_folder("waiting")?,
+            lengths: files.check()?,
+            syncs: true,
+            broken: None,
+            connection,
+            files,
+            options,
+        })
+    }
+
+    pub fn transact(
+        &mut self,
+        how: Commit,
+        owners: &Owners,
+        work: &mut dyn FnMut(&mut dyn WriteTx) -> bool,
+    ) -> Result<()> {
+        let syncs = how == Commit::Durable && self.options.durability == Durability::PowerSafe;
+        let mut has_news = false;
+        self.locked(syncs, |writer| {
+            let changes = writer.connection.total_changes();
+            let mut tx = Tx::new(Session::new(&mut writer.connection, &writer.fence), owners);
+            if !work(&mut tx) {
+                return Ok(false);
+            }
+            let session = tx.connection;
+            has_news = session.inserted || !session.announced.is_empty();
+            news::record(&session, &session.announced)?;
+            // A commit with no change does not sync, yet what it saw may be a dead process's last
+            // write, which never reached the disk.
+            if syncs && session.total_changes() == changes {
+                run(&session, "UPDATE midturn_settings SET syncs = syncs + 1", ())?;
+            }
+            Ok(true)
+        })?;
+        if has_news {
+            self.bell.ring();
+        }
+        self.tend_wal();
+        Ok(())
+    }
+
+    /// Runs `work` under the write lock, and commits if it says so.
+    pub fn locked(
+        &mut self,
+        syncs: bool,
+        work: impl FnOnce(&mut Self) -> Result<bool>,
+    ) -> Result<()> {
+        let result = self.begin(syncs).and_then(|()| match work(self)? {
+            // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
+            true => run(&self.connection, "COMMIT -- midturn", ()).map(drop),
+            false => Ok(()),
+        });
+        let rolled_back = roll_back(&self.connection);
+        self.remember(result.and(rolled_back))
+    }
+
+    /// The commit before this is safe in the WAL, so a failure here is not its caller's.
+    pub fn tend_wal(&mut self) {
+        let result = self.wal.keep_short(&self.connection);
+        if let Err(error) = self.remember(result) {
+            tracing::warn!(%error, "a checkpoint failed");
+        }
+    }
+
+    /// Notes a failure that retrying would only hide.
+    pub fn remember<T>(&mut self, result: Result<T>) -> Result<T> {
+        if let Err(error @ (Error::SyncFailed | Error::FileMoved(_) | Error::Corrupt(_))) = &result
+        {
+            self.broken.get_or_insert_with(|| error.clone());
+        }
+        result
+    }
+
+    /// Fails unless the files are fit to be written.
+    pub fn check_files(&mut self) -> Result<()> {
+        if let Some(error) = &self.broken {
+            return Err(error.clone());
+        }
+        let checked = self.files.check().and_then(|now| {
+            if now.database < self.lengths.database || now.wal < self.lengths.wal {
+                maintain::explain_shrinking(
+                    &self.connection,
+                    &self.files,
+                    self.options.busy_timeout,
+                )?;
+            }
+            self.lengths = now;
+            Ok(())
+        });
+        self.remember(checked)
+    }
+
+    /// Takes the write lock.
+    ///
+    /// SQLite's own busy handler sleeps so long that a steady writer starves the others. Here a
+    /// writer that finds others waiting joins them, and all try again at short intervals.
+    fn begin(&mut self, syncs: bool) -> Result<()> {
+        if self.waiting.try_lock().is_ok() {
+            let _ = self.waiting.unlock();
+            match self.try_begin(syncs) {
+                Err(Error::Busy) => {}
+                done => return done,
+            }
+        }
+        let started = Instant::now();
+        let result = loop {
+            let _ = self.waiting.try_lock_shared();
+            let waited = started.elapsed();
+            sleep(match waited.as_millis() {
+                0..2 => Duration::from_micros(100),
+                // Those who have waited longer try more often, until it is plainly a long wait.
+                2..100 => Duration::from_micros(20),
+                _ => Duration::from_millis(2),
+            });
+            match self.try_begin(syncs) {
+                Err(Error::Busy) if waited < self.options.busy_timeout => {}
+                done => break done,
+            }
+        };
+        let _ = self.waiting.unlock();
+        result
+    }
+
+    fn try_begin(&mut self, syncs: bool) -> Result<()> {
+        self.check_files()?;
+        if self.syncs != syncs {
+            // In WAL mode, NORMAL still syncs around checkpoints, so a power cut damages nothing.
+            let sql =
+                if syncs { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" };
+            self.connection.execute_batch(sql).map_err(translate)?;
+            self.syncs = syncs;
+        }
+        run(&self.connection, "BEGIN IMMEDIATE -- midturn", ()).map(drop)
+    }
+}

@@ -1,0 +1,276 @@
+//! The grammar of the command line, and its help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Parser, Subcommand, ValueEnum};
+use midturn::{ContextId, Overflow, Priority, State, Uuid};
+
+const EXAMPLES: &str = "\
+Examples:
+  export MIDTURN_DB=agent.db
+  midturn enqueue --context main 'use lib.rs instead'
+  midturn list
+  midturn drain --context main --wait 30s --json -- ./agent
+
+Exit codes: 0 done (an empty queue too), 1 failed, 2 usage, 3 queue full.";
+
+/// A durable queue for what people type while an agent is working.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub struct Args {
+    /// The SQLite file; only init, enqueue and import create it
+    #[arg(long, global = true, env = "MIDTURN_DB", value_name = "FILE")]
+    pub db: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create the queue, in a new or an existing SQLite file
+    Init,
+    /// Store one input and print its uuid
+    #[command(after_help = "Examples:
+  midturn enqueue --context main --priority now 'stop, wrong file'
+  git diff | midturn enqueue --context main --source reviewer --key review-7 -")]
+    Enqueue(Enqueue),
+    /// Store a file of JSON Lines, all or nothing
+    #[command(
+        after_help = r#"Only context_id and text are required. It reads what `list --json` writes.
+
+Example:
+  echo '{"context_id": "main", "text": "hello"}' | midturn import -"#
+    )]
+    Import {
+        /// The file, or - for standard input
+        file: PathBuf,
+    },
+    /// Show inputs in drain order
+    #[command(
+        after_help = "Examples:\n  midturn list --context main\n  midturn list --state dead --json"
+    )]
+    List {
+        /// Only this context
+        #[arg(long, value_name = "C")]
+        context: Option<ContextId>,
+        /// The state to show
+        #[arg(long, default_value = "pending", value_parser = states(), ignore_case = true)]
+        state: State,
+        /// Print JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Take a context's waiting inputs; they are acked only once they are written
+    #[command(after_help = "Examples:
+  midturn drain --context main --merge
+  midturn drain --context main --wait 30s -- python agent.py")]
+    Drain(Drain),
+    /// Show what became of one input
+    Status {
+        /// The input
+        uuid: Uuid,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Cancel one pending input
+    Cancel {
+        /// The input
+        uuid: Uuid,
+    },
+    /// Change one pending input, which keeps its uuid and sequence
+    #[command(group = ArgGroup::new("change").required(true).multiple(true))]
+    Edit {
+        /// The input
+        uuid: Uuid,
+        /// The new text
+        #[arg(long, group = "change", allow_hyphen_values = true)]
+        text: Option<String>,
+        /// The new priority
+        #[arg(long, group = "change", value_parser = priorities(), ignore_case = true)]
+        priority: Option<Priority>,
+    },
+    /// Make a dead, drained, expired or evicted input pending again
+    Requeue {
+        /// The input
+        uuid: Uuid,
+    },
+    /// Cancel every pending input of a context
+    Clear(Context),
+    /// Make a context accept input but hand out none
+    Pause(Context),
+    /// Lift a context's pause or back-off
+    Resume(Context),
+    /// Press Stop on a context's current turn
+    Interrupt {
+        #[command(flatten)]
+        context: Context,
+        /// What to do with the input that is waiting
+        #[arg(long, value_enum, default_value = "keep", ignore_case = true)]
+        waiting: Waiting,
+    },
+    /// Take a context's claims and turn from a hung agent
+    Release(Context),
+    /// Show the stored policy, or change it
+    #[command(after_help = "Examples:
+  midturn policy --ttl 30m --cap 50 --overflow drop-oldest
+  midturn policy --ttl off")]
+    Policy(PolicyChange),
+    /// Run the reaper once: expire, trim, free, prune and compact
+    Reap {
+        /// Print each input that it removed, as JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Delete every input in one state of history
+    Purge {
+        /// The state to delete
+        #[arg(long, value_parser = states(), ignore_case = true)]
+        state: State,
+    },
+    /// Count inputs by state and by context
+    Stats {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check the file and every live input
+    Check,
+    /// Copy the database to a new file, while others use it
+    Backup {
+        /// The file to create
+        file: PathBuf,
+    },
+    /// Print a completion script
+    #[command(after_help = "Example:\n  source <(midturn completions bash)")]
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Context {
+    /// The context
+    #[arg(long = "context", value_name = "C")]
+    pub id: ContextId,
+}
+
+#[derive(clap::Args)]
+pub struct Enqueue {
+    #[command(flatten)]
+    pub context: Context,
+    /// How urgent it is
+    #[arg(long, default_value = "next", value_parser = priorities(), ignore_case = true)]
+    pub priority: Priority,
+    /// Its uuid; a second copy is not stored
+    #[arg(long, conflicts_with = "key")]
+    pub uuid: Option<Uuid>,
+    /// Your own id for it, from which the uuid is derived
+    #[arg(long)]
+    pub key: Option<String>,
+    /// The agent that sends it, if it is not the person
+    #[arg(long)]
+    pub source: Option<String>,
+    /// A tag; may be repeated
+    #[arg(long, value_name = "K=V", value_parser = tag)]
+    pub meta: Vec<(String, String)>,
+    /// How long it may wait, such as 30m
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pub ttl: Option<Duration>,
+    /// Mark it as a command, which runs as a turn of its own
+    #[arg(long, conflicts_with = "source")]
+    pub command: bool,
+    /// The text, or - for standard input, byte for byte
+    pub text: String,
+}
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("format"))]
+pub struct Drain {
+    #[command(flatten)]
+    pub context: Context,
+    /// The least urgent priority to take
+    #[arg(long, default_value = "next", value_parser = priorities(), ignore_case = true)]
+    pub max_priority: Priority,
+    /// Take at most this many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Wait this long for input, such as 30s
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pub wait: Option<Duration>,
+    /// Write JSON Lines; the default with a command
+    #[arg(long, group = "format")]
+    pub json: bool,
+    /// Write each input as a system reminder
+    #[arg(long, group = "format")]
+    pub reminder: bool,
+    /// Write the batch as one message, with time markers
+    #[arg(long, group = "format")]
+    pub merge: bool,
+    /// Pipe the batch to this command, and ack only if it exits with 0
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct PolicyChange {
+    /// How long a new input may wait, such as 30m, or off
+    #[arg(long, value_name = "D", value_parser = |text: &str| or_off(text, humantime::parse_duration))]
+    pub ttl: Option<OrOff<Duration>>,
+    /// The most live inputs in one context, or off
+    #[arg(long, value_name = "N", value_parser = |text: &str| or_off(text, str::parse::<u64>))]
+    pub cap: Option<OrOff<u64>>,
+    /// The most live inputs in all, or off
+    #[arg(long, value_name = "N", value_parser = |text: &str| or_off(text, str::parse::<u64>))]
+    pub total_cap: Option<OrOff<u64>>,
+    /// What happens at a cap
+    #[arg(long, value_parser = one_of::<Overflow>(["reject", "drop-oldest"]), ignore_case = true)]
+    pub overflow: Option<Overflow>,
+    /// The failures at which an input is dead, or a context paused
+    #[arg(long, value_name = "N")]
+    pub max_failures: Option<u32>,
+    /// How long history is kept, such as 7d
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pub retention: Option<Duration>,
+}
+
+/// Named, because clap gives `Option<Option<T>>` a meaning of its own.
+pub type OrOff<T> = Option<T>;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Waiting {
+    /// Run it as the next turn
+    Keep,
+    /// Keep it, and pause the context
+    Pause,
+    /// Cancel it
+    Discard,
+}
+
+fn or_off<T, E>(text: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<OrOff<T>, E> {
+    if text.eq_ignore_ascii_case("off") { Ok(None) } else { parse(text).map(Some) }
+}
+
+fn tag(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
+}
+
+/// Lists the names in help and completions, and parses with the library.
+fn one_of<T>(names: impl Into<PossibleValuesParser>) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err = midturn::Error> + Clone + Send + Sync + 'static,
+{
+    names.into().try_map(|name| name.parse())
+}
+
+fn priorities() -> impl TypedValueParser<Value = Priority> {
+    one_of(Priority::ALL.map(Priority::name))
+}
+
+fn states() -> impl TypedValueParser<Value = State> {
+    one_of(State::ALL.map(State::name))
+}

@@ -1,0 +1,200 @@
+//! What each command does.
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+
+use anyhow::{Context as _, Result, bail};
+use clap::CommandFactory;
+use clap::error::ErrorKind;
+use midturn::{
+    Edit, Error, Event, Filter, MessageQueueManager, QueuedInput, Record, SqliteRepository, Stop,
+    Uuid,
+};
+
+use crate::args::{Args, Command, Enqueue, PolicyChange, Waiting};
+use crate::tables::{self, count};
+use crate::{Out, drain, import, json, tell};
+
+pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
+    // Only `reap` runs the reaper, so that looking at a queue never changes it.
+    let open = |create| {
+        let repository = SqliteRepository::options().create(create).open(required(&db))?;
+        MessageQueueManager::builder().reap_every(None).build(repository)
+    };
+    let queue = || open(false);
+    match command {
+        Command::Init => open(true).map(drop)?,
+        Command::Enqueue(arguments) => {
+            required(&db);
+            let input = input(arguments)?;
+            let receipt = open(true)?.enqueue(input)?;
+            if receipt.is_duplicate() {
+                tell(format_args!("already stored; the first copy is {}", receipt.state()));
+            }
+            writeln!(out, "{}", receipt.uuid())?;
+        }
+        Command::Import { file } => {
+            required(&db);
+            import::run(&file, || open(true), out)?;
+        }
+        Command::List { context, state, json } => {
+            let filter = context.as_ref().map_or_else(Filter::all, Filter::context);
+            let mut records = queue()?.list_in(state, &filter);
+            if json {
+                records.try_for_each(|record| json::record(out, &record?))?;
+            } else {
+                tables::list(out, state, records)?;
+            }
+        }
+        Command::Drain(arguments) => drain::run(&queue()?, &arguments, out)?,
+        Command::Status { uuid, json: true } => json::record(out, &status(&queue()?, uuid)?)?,
+        Command::Status { uuid, json: false } => tables::status(out, &status(&queue()?, uuid)?)?,
+        Command::Cancel { uuid } => {
+            let queue = queue()?;
+            if !queue.remove(uuid)? {
+                let state = status(&queue, uuid)?.state;
+                let state =
+                    if state == midturn::State::Pending { midturn::State::Expired } else { state };
+                bail!(Error::WrongState { action: "cancel", uuid, state });
+            }
+        }
+        Command::Edit { uuid, text, priority } => {
+            let edit = text.into_iter().fold(Edit::new(), Edit::text);
+            queue()?.edit(uuid, priority.into_iter().fold(edit, Edit::priority))?;
+        }
+        Command::Requeue { uuid } => queue()?.requeue(uuid)?,
+        Command::Clear(context) => {
+            writeln!(out, "cancelled {}", count(queue()?.clear(&context.id)?))?
+        }
+        Command::Pause(context) => queue()?.pause(&context.id)?,
+        Command::Resume(context) => queue()?.resume(&context.id)?,
+        Command::Interrupt { context, waiting } => {
+            let stop = match waiting {
+                Waiting::Keep => Stop::Keep,
+                Waiting::Pause => Stop::Pause,
+                Waiting::Discard => Stop::Discard,
+            };
+            let was_running = queue()?.interrupt(&context.id, stop)?;
+            writeln!(
+                out,
+                "{}",
+                if was_running { "told the turn to stop" } else { "no turn was running" }
+            )?;
+        }
+        Command::Release(context) => {
+            let released = queue()?.release(&context.id)?;
+            writeln!(
+                out,
+                "released {}{}",
+                count(released.inputs),
+                if released.turn { " and the turn" } else { "" }
+            )?;
+        }
+        Command::Policy(change) => policy(&queue()?, &change, out)?,
+        Command::Reap { json: true } => reap_as_json(&queue()?, out)?,
+        Command::Reap { json: false } => {
+            let midturn::Reaped { expired, evicted, recovered, pruned, .. } = queue()?.reap()?;
+            writeln!(
+                out,
+                "expired {expired}, evicted {evicted}, recovered {recovered}, pruned {pruned}"
+            )?;
+        }
+        Command::Purge { state } => writeln!(out, "purged {}", count(queue()?.purge(state)?))?,
+        Command::Stats { json: true } => json::stats(out, &queue()?.stats()?)?,
+        Command::Stats { json: false } => tables::stats(out, &queue()?.stats()?)?,
+        Command::Check => {
+            let problems = queue()?.check()?;
+            if !problems.is_empty() {
+                let _ = problems
+                    .iter()
+                    .try_for_each(|problem| writeln!(out, "{}", tables::escape(problem)));
+                bail!("the check failed");
+            }
+            writeln!(out, "ok")?;
+        }
+        Command::Backup { file } => queue()?.backup(file)?,
+        Command::Completions { shell } => {
+            // Written in memory first, because the generator panics on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "midturn", &mut script);
+            out.write_all(&script)?;
+        }
+    }
+    Ok(())
+}
+
+/// Exits with a usage error if no file was named.
+fn required(db: &Option<PathBuf>) -> &Path {
+    db.as_deref().unwrap_or_else(|| {
+        Args::command()
+            .error(
+                ErrorKind::MissingRequiredArgument,
+                "name the queue's file with --db FILE or MIDTURN_DB",
+            )
+            .exit()
+    })
+}
+
+fn status(queue: &MessageQueueManager, uuid: Uuid) -> Result<Record> {
+    Ok(queue.status(uuid)?.ok_or(Error::NotFound(uuid))?)
+}
+
+fn input(arguments: Enqueue) -> Result<QueuedInput> {
+    let text = if arguments.text == "-" { read_text()? } else { arguments.text };
+    let mut builder = QueuedInput::builder(&arguments.context.id, text)
+        .priority(arguments.priority)
+        .command(arguments.command);
+    builder = arguments.uuid.into_iter().fold(builder, |builder, uuid| builder.uuid(uuid));
+    builder = arguments.key.into_iter().fold(builder, |builder, key| builder.key(key));
+    builder = arguments.source.into_iter().fold(builder, |builder, source| builder.source(source));
+    builder = arguments.ttl.into_iter().fold(builder, |builder, ttl| builder.ttl(ttl));
+    builder = arguments
+        .meta
+        .into_iter()
+        .fold(builder, |builder, (key, value)| builder.metadata(key, value));
+    Ok(builder.build()?)
+}
+
+fn read_text() -> Result<String> {
+    let (mut bytes, limit) = (Vec::new(), QueuedInput::MAX_BYTES);
+    io::stdin()
+        .take(limit as u64 + 1)
+        .read_to_end(&mut bytes)
+        .context("cannot read standard input")?;
+    if bytes.len() > limit {
+        bail!(Error::TooLarge { what: "input", limit });
+    }
+    String::from_utf8(bytes).context("standard input is not UTF-8 text")
+}
+
+fn policy(queue: &MessageQueueManager, change: &PolicyChange, out: &mut Out) -> Result<()> {
+    let apply = |policy: &mut midturn::Policy| {
+        policy.ttl = change.ttl.unwrap_or(policy.ttl);
+        policy.cap = change.cap.unwrap_or(policy.cap);
+        policy.total_cap = change.total_cap.unwrap_or(policy.total_cap);
+        policy.overflow = change.overflow.unwrap_or(policy.overflow);
+        policy.max_failures = change.max_failures.unwrap_or(policy.max_failures);
+        policy.retention = change.retention.unwrap_or(policy.retention);
+    };
+    let stored = queue.policy()?;
+    let mut wanted = stored;
+    apply(&mut wanted);
+    tables::policy(out, &if wanted == stored { stored } else { queue.update_policy(apply)? })
+}
+
+/// Prints while the reaper works, so that memory stays flat however much it removes.
+fn reap_as_json(queue: &MessageQueueManager, out: &mut Out) -> Result<()> {
+    let (sender, events) = mpsc::sync_channel(256);
+    let listener = queue.add_listener(move |event: &Event| drop(sender.send(event.clone())));
+    std::thread::scope(|scope| {
+        let reaper = scope.spawn(move || {
+            let reaped = queue.reap();
+            queue.remove_listener(listener);
+            reaped
+        });
+        let printed = events.into_iter().try_for_each(|event| json::removal(out, &event));
+        reaper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        printed
+    })
+}

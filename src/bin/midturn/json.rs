@@ -1,0 +1,112 @@
+//! Output for programs: one JSON object on each line.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use anyhow::Result;
+use chrono::{DateTime, SecondsFormat, Utc};
+use midturn::{Change, Event, QueuedInput, Record, State, Stats, Uuid};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+#[derive(Serialize)]
+struct Line<'a> {
+    uuid: Uuid,
+    sequence: Option<u64>,
+    context_id: &'a str,
+    priority: &'static str,
+    /// `None` once it is erased.
+    text: Option<&'a str>,
+    source: Option<&'a str>,
+    metadata: &'a BTreeMap<String, String>,
+    attachments: &'a [Value],
+    enqueued_at: String,
+    state: &'static str,
+    deliveries: u32,
+    command: bool,
+    ttl: Option<String>,
+    #[serde(flatten)]
+    life: Option<Life<'a>>,
+}
+
+#[derive(Serialize)]
+struct Life<'a> {
+    failures: u32,
+    reason: Option<&'a str>,
+    changed_at: String,
+    expires_at: Option<String>,
+}
+
+pub fn time(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Millis, true)
+}
+
+fn line(
+    out: &mut impl Write,
+    input: &QueuedInput,
+    state: State,
+    life: Option<Life<'_>>,
+) -> Result<()> {
+    let line = Line {
+        uuid: input.uuid(),
+        sequence: input.sequence(),
+        context_id: input.context().as_str(),
+        priority: input.priority().name(),
+        text: state.keeps_content().then(|| input.text()),
+        source: input.source(),
+        metadata: input.metadata(),
+        attachments: input.attachments(),
+        enqueued_at: time(input.enqueued_at()),
+        state: state.name(),
+        deliveries: input.deliveries(),
+        command: input.is_command(),
+        ttl: input.ttl().map(|ttl| humantime::format_duration(ttl).to_string()),
+        life,
+    };
+    write(out, &line)
+}
+
+fn write(out: &mut impl Write, value: &impl Serialize) -> Result<()> {
+    serde_json::to_writer(&mut *out, value).map_err(std::io::Error::from)?;
+    Ok(out.write_all(b"\n")?)
+}
+
+pub fn claimed(out: &mut impl Write, input: &QueuedInput) -> Result<()> {
+    line(out, input, State::Claimed, None)
+}
+
+pub fn record(out: &mut impl Write, record: &Record) -> Result<()> {
+    let life = Life {
+        failures: record.failures,
+        reason: record.reason.as_deref(),
+        changed_at: time(record.changed_at),
+        expires_at: record.expires_at.map(time),
+    };
+    line(out, &record.input, record.state, Some(life))
+}
+
+pub fn removal(out: &mut impl Write, event: &Event) -> Result<()> {
+    match event.change() {
+        Change::Removed(removal) => line(out, event.input(), removal.state(), None),
+        _ => Ok(()),
+    }
+}
+
+pub fn stats(out: &mut impl Write, stats: &Stats) -> Result<()> {
+    let mut summary: BTreeMap<_, _> =
+        stats.states.iter().map(|(state, count)| (state.name(), json!(count))).collect();
+    let contexts = stats.contexts.iter().map(|context| {
+        json!({
+            "context_id": context.context.as_str(),
+            "pending": context.pending,
+            "claimed": context.claimed,
+            "oldest_enqueued_at": context.oldest_enqueued_at.map(time),
+            "turn_since": context.turn_since.map(time),
+            "paused": context.paused.is_some(),
+            "pause_reason": context.paused,
+            "last_error": context.last_error,
+        })
+    });
+    summary.insert("contexts", contexts.collect());
+    write(out, &summary)
+}

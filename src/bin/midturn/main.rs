@@ -1,0 +1,42 @@
+//! The `midturn` program. It uses only the library's public API.
+
+mod args;
+mod commands;
+mod drain;
+mod import;
+mod json;
+mod tables;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Standard output. Whatever stored text goes to a terminal is escaped first.
+type Out = BufWriter<io::StdoutLock<'static>>;
+
+fn main() -> ExitCode {
+    let args = args::Args::parse();
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let Err(error) = commands::run(args, &mut out).and_then(|()| Ok(out.flush()?)) else {
+        return ExitCode::SUCCESS;
+    };
+    // As with `midturn list | head`: the reader has all that it wants.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    let _ = out.flush();
+    tell(format_args!("midturn: {error:#}"));
+    match error.downcast_ref() {
+        Some(midturn::Error::QueueFull { .. }) => ExitCode::from(3),
+        _ => ExitCode::FAILURE,
+    }
+}
+
+/// Writes a line to standard error, which may be closed.
+fn tell(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{}", tables::escape(&message.to_string()));
+}

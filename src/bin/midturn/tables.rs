@@ -1,0 +1,197 @@
+//! Output for people: aligned tables, with nothing in them that a terminal would obey.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use chrono::{DateTime, Utc};
+use midturn::{Policy, QueuedInput, Record, State, Stats};
+use tabwriter::TabWriter;
+
+use crate::json;
+
+/// Columns are aligned over this many rows at a time, so that memory stays flat.
+const BLOCK: usize = 1000;
+const PREVIEW_CHARS: usize = 60;
+
+/// Shows control characters, and those that reorder text, as escapes.
+pub fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+pub fn count(inputs: u64) -> String {
+    format!("{inputs} input{}", if inputs == 1 { "" } else { "s" })
+}
+
+fn age(time: DateTime<Utc>) -> String {
+    let seconds = (Utc::now() - time).num_seconds();
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds.abs() >= *length).unwrap_or((1, 's'));
+    if seconds < 0 {
+        format!("in {}{unit}", -seconds / length)
+    } else {
+        format!("{}{unit} ago", seconds / length)
+    }
+}
+
+fn preview(text: &str) -> String {
+    match text.char_indices().nth(PREVIEW_CHARS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}
+
+/// Prints nothing, not even the header, for no rows.
+fn table(
+    out: &mut impl Write,
+    header: &[&str],
+    rows: impl Iterator<Item = Result<Vec<String>>>,
+) -> Result<()> {
+    let mut table = TabWriter::new(out);
+    for (number, row) in rows.enumerate() {
+        if number == 0 && !header.is_empty() {
+            writeln!(table, "{}", header.join("\t"))?;
+        }
+        let cells: Vec<_> = row?
+            .iter()
+            .map(|cell| if cell.is_empty() { "-".into() } else { escape(cell) })
+            .collect();
+        writeln!(table, "{}", cells.join("\t"))?;
+        if number % BLOCK == BLOCK - 1 {
+            table.flush()?;
+        }
+    }
+    Ok(table.flush()?)
+}
+
+fn fields(
+    out: &mut impl Write,
+    fields: impl IntoIterator<Item = (&'static str, Option<String>)>,
+) -> Result<()> {
+    table(
+        out,
+        &[],
+        fields.into_iter().filter_map(|(name, value)| Some(Ok(vec![name.into(), value?]))),
+    )
+}
+
+const INPUT_COLUMNS: [&str; 5] = ["UUID", "CONTEXT", "PRIORITY", "ENQUEUED", "SOURCE"];
+
+fn input_cells(input: &QueuedInput, more: impl IntoIterator<Item = String>) -> Vec<String> {
+    let cells = [
+        input.uuid().to_string(),
+        input.context().to_string(),
+        input.priority().to_string(),
+        age(input.enqueued_at()),
+        input.source().unwrap_or_default().into(),
+    ];
+    cells.into_iter().chain(more).collect()
+}
+
+pub fn list(
+    out: &mut impl Write,
+    state: State,
+    records: impl Iterator<Item = midturn::Result<Record>>,
+) -> Result<()> {
+    let last: &[&str] = if state.is_live() { &["TEXT"] } else { &["REASON", "TEXT"] };
+    let cells = |record: Record| {
+        let reason =
+            (!state.is_live()).then(|| preview(record.reason.as_deref().unwrap_or_default()));
+        input_cells(&record.input, reason.into_iter().chain([preview(record.input.text())]))
+    };
+    table(out, &[&INPUT_COLUMNS, last].concat(), records.map(|record| Ok(cells(record?))))
+}
+
+/// Nothing is shortened or left out, since the ack that follows erases it.
+pub fn batch(out: &mut impl Write, inputs: &[QueuedInput]) -> Result<()> {
+    let cells = |input: &QueuedInput| {
+        let extras = [metadata(input), attachments(input)].into_iter().flatten();
+        Ok(input_cells(
+            input,
+            [extras.fold(input.text().to_owned(), |text, extra| format!("{text}  {extra}"))],
+        ))
+    };
+    table(out, &[&INPUT_COLUMNS[..], &["TEXT"]].concat(), inputs.iter().map(cells))
+}
+
+fn metadata(input: &QueuedInput) -> Option<String> {
+    (!input.metadata().is_empty()).then(|| serde_json::json!(input.metadata()).to_string())
+}
+
+fn attachments(input: &QueuedInput) -> Option<String> {
+    (!input.attachments().is_empty()).then(|| serde_json::json!(input.attachments()).to_string())
+}
+
+pub fn status(out: &mut impl Write, record: &Record) -> Result<()> {
+    let (input, when) = (&record.input, |time| format!("{} ({})", json::time(time), age(time)));
+    let text = if record.state.keeps_content() { input.text() } else { "(erased)" };
+    fields(
+        out,
+        [
+            ("uuid", Some(input.uuid().to_string())),
+            ("sequence", Some(record.sequence.to_string())),
+            ("context", Some(input.context().to_string())),
+            ("priority", Some(input.priority().to_string())),
+            ("state", Some(record.state.to_string())),
+            ("reason", record.reason.clone()),
+            ("enqueued", Some(when(input.enqueued_at()))),
+            ("changed", Some(when(record.changed_at))),
+            ("expires", record.expires_at.filter(|_| record.state.is_live()).map(when)),
+            ("deliveries", Some(input.deliveries().to_string())),
+            ("failures", Some(record.failures.to_string())),
+            ("source", input.source().map(Into::into)),
+            ("command", input.is_command().then(|| "yes".into())),
+            ("metadata", metadata(input)),
+            ("attachments", attachments(input)),
+            ("text", Some(text.into())),
+        ],
+    )
+}
+
+pub fn policy(out: &mut impl Write, policy: &Policy) -> Result<()> {
+    let span = |span: Duration| humantime::format_duration(span).to_string();
+    let or_off = |value: Option<String>| value.or_else(|| Some("off".into()));
+    fields(
+        out,
+        [
+            ("ttl", or_off(policy.ttl.map(span))),
+            ("cap", or_off(policy.cap.map(|cap| cap.to_string()))),
+            ("total-cap", or_off(policy.total_cap.map(|cap| cap.to_string()))),
+            ("overflow", Some(policy.overflow.to_string())),
+            ("max-failures", Some(policy.max_failures.to_string())),
+            ("retention", Some(span(policy.retention))),
+        ],
+    )
+}
+
+pub fn stats(out: &mut impl Write, stats: &Stats) -> Result<()> {
+    fields(out, stats.states.iter().map(|(state, count)| (state.name(), Some(count.to_string()))))?;
+    if !stats.contexts.is_empty() {
+        writeln!(out)?;
+    }
+    let rows = stats.contexts.iter().map(|context| {
+        Ok(vec![
+            context.context.to_string(),
+            context.pending.to_string(),
+            context.claimed.to_string(),
+            context.oldest_enqueued_at.map(age).unwrap_or_default(),
+            context.turn_since.map(age).unwrap_or_default(),
+            preview(context.paused.as_deref().unwrap_or_default()),
+            preview(context.last_error.as_deref().unwrap_or_default()),
+        ])
+    });
+    table(
+        out,
+        &["CONTEXT", "PENDING", "CLAIMED", "OLDEST", "TURN BEGAN", "PAUSED", "LAST ERROR"],
+        rows,
+    )
+}

@@ -1,0 +1,173 @@
+//! The one error type.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use crate::model::{ContextId, State};
+
+/// The result of every fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. An empty queue is never an error.
+///
+/// Each message includes its cause. Errors are `Clone` because one failed commit is reported to
+/// every caller that shared it.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A value was refused before anything was stored.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// A value is past a fixed size limit.
+    #[error("the {what} is larger than the limit of {} ({limit} bytes)", in_units(*limit))]
+    TooLarge {
+        /// What was too large.
+        what: &'static str,
+        /// The limit in bytes.
+        limit: usize,
+    },
+
+    /// The uuid already names an input of another context.
+    #[error("uuid {uuid} already belongs to an input of context {context:?}; use a new uuid")]
+    UuidInUse {
+        /// The uuid that was offered.
+        uuid: Uuid,
+        /// The context of the first copy.
+        context: ContextId,
+    },
+
+    /// A cap refused the input.
+    #[error("{} at its cap of {cap}; drain it or raise the cap", match context {
+        Some(context) => format!("queue full: context {context:?} is"),
+        None => "queue full: the queue as a whole is".to_owned(),
+    })]
+    QueueFull {
+        /// The full context, or `None` for the total cap.
+        context: Option<ContextId>,
+        /// The cap that was reached.
+        cap: u64,
+    },
+
+    /// No input has this uuid.
+    #[error("no input has uuid {0}; it was never stored, or its retention is over")]
+    NotFound(Uuid),
+
+    /// The input's state rules the call out, as when an edit loses to a claim.
+    #[error("cannot {action} input {uuid}: it is {state}")]
+    WrongState {
+        /// What was tried.
+        action: &'static str,
+        /// The input.
+        uuid: Uuid,
+        /// The state it is in.
+        state: State,
+    },
+
+    /// The claim was taken away, and settling it changed nothing.
+    #[error(
+        "the claim is no longer held: its turn ended, it was released by hand, or its owner lost \
+         its lock file or connection; claim again"
+    )]
+    ClaimLost,
+
+    /// The turn was taken away, and the call changed nothing.
+    #[error(
+        "the turn is no longer held: it ended, it was released by hand, or its owner lost its \
+         lock file or connection"
+    )]
+    TurnLost,
+
+    /// A predicate or an `ack_with` closure called a queue.
+    #[error(
+        "a predicate or an ack_with closure may not call a queue: it runs inside a transaction"
+    )]
+    Reentrant,
+
+    /// The closure given to `ack_with` failed. Its SQL and the ack were both rolled back.
+    #[error("ack_with was rolled back: {0}")]
+    AckWith(Cause),
+
+    /// The database could not be opened.
+    #[error("cannot open {location}: {reason}")]
+    Open {
+        /// The file or server.
+        location: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// A newer release wrote this database. It was left unchanged.
+    #[error(
+        "the database has schema version {found}, newer than this midturn's {supported}; upgrade midturn"
+    )]
+    NewerSchema {
+        /// The version in the database.
+        found: u32,
+        /// The newest version that this release reads.
+        supported: u32,
+    },
+
+    /// Someone else held the database past the busy timeout. Nothing changed.
+    #[error("the database is busy: another connection held its lock past the timeout; try again")]
+    Busy,
+
+    /// The disk is full. Calls succeed again once there is space.
+    #[error("the disk is full; free some space and try again")]
+    DiskFull,
+
+    /// A sync failed, so what the disk holds is unknown. Writes are refused until a reopen.
+    #[error("the disk failed to sync, so writes are refused; check the disk and reopen the queue")]
+    SyncFailed,
+
+    /// A file of the open database was deleted, moved or replaced.
+    #[error("{} was deleted, moved or replaced while in use; reopen the queue", .0.display())]
+    FileMoved(PathBuf),
+
+    /// The database is damaged.
+    #[error("the database is damaged ({0}); restore it from a backup")]
+    Corrupt(String),
+
+    /// This repository does not offer the call.
+    #[error("this repository does not support {0}")]
+    Unsupported(&'static str),
+
+    /// Any other failure of the storage. A write that failed so may still have been stored; retry
+    /// an enqueue with the same uuid.
+    #[error("storage failed: {0}")]
+    Storage(Cause),
+}
+
+/// An error from outside this crate, which `downcast_ref` gives back.
+pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
+
+impl Error {
+    /// Wraps a repository's own error as [`Error::Storage`].
+    pub fn storage(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Storage(cause.into().into())
+    }
+
+    /// Whether a rule said no, which leaves the transaction sound, rather than the storage failing.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(
+            self,
+            Self::Invalid(_)
+                | Self::TooLarge { .. }
+                | Self::UuidInUse { .. }
+                | Self::QueueFull { .. }
+                | Self::NotFound(_)
+                | Self::WrongState { .. }
+                | Self::ClaimLost
+                | Self::TurnLost
+        )
+    }
+}
+
+fn in_units(bytes: usize) -> String {
+    match bytes >> 20 {
+        0 => format!("{} KiB", bytes >> 10),
+        mebibytes => format!("{mebibytes} MiB"),
+    }
+}

@@ -1,0 +1,93 @@
+//! A durable queue for what people type while an LLM agent is working.
+//!
+//! midturn keeps that input in a SQLite file, through kills and power cuts, and hands it to the
+//! right agent at its next iteration boundary, in priority-then-arrival order.
+//!
+//! ```
+//! use midturn::{ContextId, Filter, MessageQueueManager, Priority, QueuedInput};
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("agent.db");
+//! let queue = MessageQueueManager::open(path)?;
+//! let main = ContextId::new("main")?;
+//!
+//! // Wherever input arrives, in this process or another:
+//! queue.enqueue(QueuedInput::builder(&main, "use lib.rs instead").build()?)?;
+//!
+//! // At each iteration boundary:
+//! let claim = queue.claim(&Filter::context(&main), Priority::Next)?;
+//! for input in claim.inputs() {
+//!     println!("{}", midturn::prompt::reminder(input));
+//! }
+//! claim.ack()?;
+//! # Ok::<(), midturn::Error>(())
+//! ```
+//!
+//! Start at [`MessageQueueManager`]. For one answer at a time in each context, with steering and
+//! Stop, see [`Turn`].
+//!
+//! # Promises
+//!
+//! 1. When `enqueue` returns `Ok`, the input survives a kill and a power cut.
+//! 2. With the default [`Policy`] nothing is dropped.
+//! 3. Order is by [`Priority`], then by commit. The clock never decides it.
+//! 4. A consumer sees only the [`Contexts`] that it names.
+//! 5. No input is in two consumers' hands at once, across threads and processes.
+//! 6. What a dead process held is free at once. What a live one holds stays held.
+//! 7. Input that arrives as a turn ends is never stranded.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` (default) | the `midturn` program |
+//! | `tokio` | async wrappers, in `midturn::tokio` |
+//! | `postgres` | `PostgresRepository` |
+//! | `testing` | a manual clock, crash simulation and the contract suite, in `midturn::testing` |
+
+#![forbid(unsafe_code)]
+
+mod backend;
+mod claim;
+mod engine;
+mod error;
+mod handle;
+mod manager;
+mod metrics;
+mod model;
+pub mod prompt;
+mod reaper;
+pub mod repository;
+mod rules;
+mod sync;
+#[cfg(feature = "testing")]
+pub mod testing;
+#[cfg(feature = "tokio")]
+pub mod tokio;
+mod turn;
+
+/// The `postgres` that [`PostgresRepository`] uses, for its `Config` and for [`Claim::ack_with`].
+#[cfg(feature = "postgres")]
+pub use postgres;
+/// The `rusqlite` that [`SqliteRepository`] uses, for [`Claim::ack_with`] and your own tables.
+pub use rusqlite;
+#[doc(no_inline)]
+pub use uuid::Uuid;
+
+pub use self::backend::memory::InMemoryRepository;
+#[cfg(feature = "postgres")]
+pub use self::backend::postgres::PostgresRepository;
+pub use self::backend::sqlite::{Durability, SqliteOptions, SqliteRepository};
+pub use self::claim::Claim;
+pub use self::engine::ListenerId;
+pub use self::error::{Cause, Error, Result};
+pub use self::manager::{ManagerBuilder, MessageQueueManager, Records};
+pub use self::metrics::{LoggingMessageQueueListener, MetricsGuard, QueueMetricsInterceptor};
+pub use self::model::{
+    Change, Clock, ContextId, ContextStats, Contexts, Edit, Event, Filter, InputBuilder, Interrupt,
+    Leftovers, MessageQueueListener, Overflow, Policy, Priority, QueuedInput, Reaped, Receipt,
+    Record, Released, Removal, State, Stats, Stop, TurnOptions,
+};
+#[doc(no_inline)]
+pub use self::repository::MessageQueueRepository;
+pub use self::turn::{Admission, Signal, Turn};

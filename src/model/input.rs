@@ -1,0 +1,183 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::time::{self, Millis};
+use super::{ContextId, InputBuilder, Priority};
+use crate::error::{Error, Result};
+
+/// One thing that a person or a sub-agent said. Immutable, cheap to clone, and equal by uuid.
+#[derive(Clone)]
+pub struct QueuedInput {
+    pub(crate) uuid: Uuid,
+    pub(crate) context: ContextId,
+    pub(crate) priority: Priority,
+    pub(crate) source: Option<Arc<str>>,
+    pub(crate) is_command: bool,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) enqueued_at: Millis,
+    /// Whether `enqueued_at` is final. If not, the queue sets it from its own clock.
+    pub(crate) dated: bool,
+    pub(crate) sequence: Option<u64>,
+    pub(crate) deliveries: u32,
+    pub(crate) body: Arc<Body>,
+}
+
+/// The part of an input that is erased when it is acked or cancelled.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Body {
+    pub text: String,
+    pub metadata: BTreeMap<String, String>,
+    pub attachments: Vec<Value>,
+}
+
+impl QueuedInput {
+    /// The most bytes that text, metadata and attachments may take together: 16 MiB.
+    pub const MAX_BYTES: usize = 16 << 20;
+
+    /// Starts an input for `context`. The text is kept byte for byte.
+    pub fn builder(context: &ContextId, text: impl Into<String>) -> InputBuilder {
+        InputBuilder::new(context, text.into())
+    }
+
+    /// The identity of the input. Storing one uuid twice stores it once.
+    pub fn uuid(&self) -> Uuid {
+        self.uuid
+    }
+
+    /// The context that is to consume it.
+    pub fn context(&self) -> &ContextId {
+        &self.context
+    }
+
+    /// What was said.
+    pub fn text(&self) -> &str {
+        &self.body.text
+    }
+
+    /// How urgent it is.
+    pub fn priority(&self) -> Priority {
+        self.priority
+    }
+
+    /// The agent that sent it, or `None` for the person.
+    pub fn source(&self) -> Option<&str> {
+        self.source.as_deref()
+    }
+
+    /// When the queue stored it, to the millisecond. Until then, when it was built.
+    pub fn enqueued_at(&self) -> DateTime<Utc> {
+        time::date(self.enqueued_at)
+    }
+
+    /// The producer's tags.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.body.metadata
+    }
+
+    /// The producer's attachments, such as references to images.
+    pub fn attachments(&self) -> &[Value] {
+        &self.body.attachments
+    }
+
+    /// How long it may wait, if it has a limit of its own.
+    pub fn ttl(&self) -> Option<Duration> {
+        self.ttl
+    }
+
+    /// Whether it is a command, which runs as a turn of its own.
+    pub fn is_command(&self) -> bool {
+        self.is_command
+    }
+
+    /// Its place in commit order, if this copy came out of a queue.
+    pub fn sequence(&self) -> Option<u64> {
+        self.sequence
+    }
+
+    /// How often it had been handed out when this copy was read, counting this hand-out.
+    pub fn deliveries(&self) -> u32 {
+        self.deliveries
+    }
+
+    /// Whether it was handed out before. A power cut can lose this mark, but never the uuid.
+    pub fn is_repeat(&self) -> bool {
+        self.deliveries > 1
+    }
+}
+
+impl Body {
+    /// The metadata and the attachments as they are stored: JSON, or nothing if empty.
+    pub fn json(&self) -> (Option<String>, Option<String>) {
+        let metadata = (!self.metadata.is_empty()).then(|| serde_json::to_string(&self.metadata));
+        let attachments =
+            (!self.attachments.is_empty()).then(|| serde_json::to_string(&self.attachments));
+        // Maps of strings and `Value`s always serialize.
+        (metadata.and_then(Result::ok), attachments.and_then(Result::ok))
+    }
+
+    /// Refuses a body that is empty, too large, or could not be read back.
+    pub fn check(&self) -> Result<()> {
+        if self.text.is_empty() && self.attachments.is_empty() {
+            return Err(Error::Invalid("the text is empty and there are no attachments".into()));
+        }
+        if !self.attachments.iter().all(|value| nests_within(value, MAX_NESTING)) {
+            return Err(Error::Invalid(format!(
+                "an attachment nests deeper than {MAX_NESTING} levels"
+            )));
+        }
+        let (metadata, attachments) = self.json();
+        let json_bytes: usize = metadata.iter().chain(&attachments).map(String::len).sum();
+        if self.text.len() + json_bytes > QueuedInput::MAX_BYTES {
+            return Err(Error::TooLarge { what: "input", limit: QueuedInput::MAX_BYTES });
+        }
+        Ok(())
+    }
+}
+
+/// Comfortably under the 128 levels at which serde_json stops reading.
+const MAX_NESTING: usize = 100;
+
+fn nests_within(value: &Value, levels: usize) -> bool {
+    let inner = |value| nests_within(value, levels - 1);
+    match value {
+        Value::Array(items) => levels > 0 && items.iter().all(inner),
+        Value::Object(fields) => levels > 0 && fields.values().all(inner),
+        _ => true,
+    }
+}
+
+impl PartialEq for QueuedInput {
+    fn eq(&self, other: &Self) -> bool {
+        self.uuid == other.uuid
+    }
+}
+
+impl Eq for QueuedInput {}
+
+impl Hash for QueuedInput {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.uuid.hash(state);
+    }
+}
+
+impl fmt::Debug for QueuedInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text: String = self.text().chars().take(24).collect();
+        if text.len() < self.text().len() {
+            text.push('…');
+        }
+        f.debug_struct("QueuedInput")
+            .field("uuid", &self.uuid)
+            .field("context", &self.context)
+            .field("priority", &self.priority)
+            .field("text", &text)
+            .finish_non_exhaustive()
+    }
+}

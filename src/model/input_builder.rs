@@ -1,0 +1,159 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use serde_json::Value;
+use uuid::{Uuid, uuid};
+
+use super::context::check_name;
+use super::{Body, ContextId, Priority, QueuedInput, time};
+use crate::error::{Error, Result};
+
+/// Stored uuids depend on this value, so it can never change.
+const KEY_NAMESPACE: Uuid = uuid!("6d1d7c0e-3b5a-4f0e-9a57-6d6964747572");
+
+/// Builds a [`QueuedInput`]; see [`QueuedInput::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct InputBuilder {
+    context: ContextId,
+    body: Body,
+    uuid: Option<Uuid>,
+    empty_key: bool,
+    priority: Priority,
+    source: Option<Arc<str>>,
+    is_command: bool,
+    ttl: Option<Duration>,
+    enqueued_at: Option<DateTime<Utc>>,
+}
+
+impl InputBuilder {
+    pub(super) fn new(context: &ContextId, text: String) -> Self {
+        Self {
+            context: context.clone(),
+            body: Body { text, ..Body::default() },
+            uuid: None,
+            empty_key: false,
+            priority: Priority::default(),
+            source: None,
+            is_command: false,
+            ttl: None,
+            enqueued_at: None,
+        }
+    }
+
+    /// Sets the priority. The default is [`Priority::Next`].
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// Sets the uuid. The default is a new one.
+    pub fn uuid(mut self, uuid: Uuid) -> Self {
+        self.uuid = Some(uuid);
+        self
+    }
+
+    /// Derives the uuid from the context and your own key, such as a chat platform's message id,
+    /// so that a message that reaches you twice is stored once. The key may not be empty.
+    pub fn key(mut self, key: impl AsRef<str>) -> Self {
+        self.empty_key = key.as_ref().is_empty();
+        // A context id has no NUL, so no two pairs give the same name.
+        let name = format!("{}\0{}", self.context, key.as_ref());
+        self.uuid(Uuid::new_v5(&KEY_NAMESPACE, name.as_bytes()))
+    }
+
+    /// Names the agent that sends this. Such an input is labelled in prompts and is never a command.
+    pub fn source(mut self, agent: impl AsRef<str>) -> Self {
+        self.source = Some(agent.as_ref().into());
+        self
+    }
+
+    /// Adds one tag.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.body.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// Adds one attachment.
+    pub fn attachment(mut self, attachment: Value) -> Self {
+        self.body.attachments.push(attachment);
+        self
+    }
+
+    /// Limits how long the input may wait once stored, in place of the policy's TTL.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = Some(ttl);
+        self
+    }
+
+    /// Records when it was said, in place of the time at which it is stored. Order and the TTL
+    /// ignore this.
+    pub fn enqueued_at(mut self, time: DateTime<Utc>) -> Self {
+        self.enqueued_at = Some(time);
+        self
+    }
+
+    /// Marks the input as a command or as ordinary text.
+    pub fn command(mut self, is_command: bool) -> Self {
+        self.is_command = is_command;
+        self
+    }
+
+    /// Marks the input as a command if its first word is a slash and a name: `/clear` and
+    /// `/model fast` are commands, `/usr/bin/cc fails` is not.
+    pub fn detect_command(self) -> Self {
+        let name = self
+            .body
+            .text
+            .strip_prefix('/')
+            .and_then(|rest| rest.split(char::is_whitespace).next());
+        let is_command = name.is_some_and(|name| {
+            name.starts_with(char::is_alphabetic)
+                && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | ':'))
+        });
+        self.command(is_command)
+    }
+
+    /// Checks the input. Text may be empty only if there are attachments, and the whole may not
+    /// pass [`QueuedInput::MAX_BYTES`].
+    pub fn build(self) -> Result<QueuedInput> {
+        self.body.check()?;
+        if let Some(source) = &self.source {
+            check_name("source", source)?;
+        }
+        if self.empty_key {
+            return Err(Error::Invalid("the key is empty".into()));
+        }
+        if self.ttl == Some(Duration::ZERO) {
+            return Err(Error::Invalid(
+                "the TTL is zero, so the input could never be delivered".into(),
+            ));
+        }
+        let enqueued_at = self.enqueued_at.unwrap_or_else(Utc::now).timestamp_millis();
+        if !(0..=time::END).contains(&enqueued_at) {
+            return Err(Error::Invalid("enqueued_at is outside the years 1970 to 9999".into()));
+        }
+        Ok(QueuedInput {
+            // Version 7 grows with time, which keeps inserts at the end of the uuid index.
+            uuid: self.uuid.unwrap_or_else(Uuid::now_v7),
+            context: self.context,
+            priority: self.priority,
+            is_command: self.is_command && self.source.is_none(),
+            source: self.source,
+            ttl: self.ttl.map(|ttl| time::span(time::millis(ttl))),
+            enqueued_at,
+            dated: self.enqueued_at.is_some(),
+            sequence: None,
+            deliveries: 0,
+            body: Arc::new(self.body),
+        })
+    }
+}
+
+impl fmt::Debug for InputBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InputBuilder").field("context", &self.context).finish_non_exhaustive()
+    }
+}

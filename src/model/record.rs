@@ -1,0 +1,100 @@
+use chrono::{DateTime, Utc};
+use uuid::Uuid;
+
+use super::{Priority, QueuedInput, State};
+
+/// The answer to an enqueue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Receipt {
+    pub(crate) uuid: Uuid,
+    pub(crate) sequence: u64,
+    pub(crate) state: State,
+    pub(crate) is_duplicate: bool,
+    pub(crate) depth: u64,
+    pub(crate) is_turn_running: bool,
+}
+
+impl Receipt {
+    /// The input's uuid.
+    pub fn uuid(&self) -> Uuid {
+        self.uuid
+    }
+
+    /// The input's place in commit order. Sequences are never reused.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// `Pending` for a new input; for a duplicate, the state of the first copy.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Whether the uuid was already stored, in which case the first copy stands.
+    pub fn is_duplicate(&self) -> bool {
+        self.is_duplicate
+    }
+
+    /// How many inputs wait in the context, this one included.
+    pub fn depth(&self) -> u64 {
+        self.depth
+    }
+
+    /// Whether a turn was running in the context.
+    pub fn is_turn_running(&self) -> bool {
+        self.is_turn_running
+    }
+}
+
+/// A stored input and what has become of it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Record {
+    /// The input. Its content is empty if it was [erased](State::keeps_content) or is unreadable.
+    pub input: QueuedInput,
+    /// Its place in commit order.
+    pub sequence: u64,
+    /// Its state. An input past `expires_at` stays `Pending` until the reaper sees it.
+    pub state: State,
+    /// When it entered this state.
+    pub changed_at: DateTime<Utc>,
+    /// When its TTL runs out, if it has one.
+    pub expires_at: Option<DateTime<Utc>>,
+    /// How many of its hand-outs failed.
+    pub failures: u32,
+    /// Why it last failed or was removed.
+    pub reason: Option<String>,
+}
+
+/// A change to a pending input; see [`MessageQueueManager::edit`](crate::MessageQueueManager::edit).
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Edit {
+    pub(crate) text: Option<String>,
+    pub(crate) priority: Option<Priority>,
+}
+
+impl Edit {
+    /// An edit that changes nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Replaces the text. Whether the input is a command does not change.
+    pub fn text(mut self, text: impl Into<String>) -> Self {
+        self.text = Some(text.into());
+        self
+    }
+
+    /// Replaces the priority.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = Some(priority);
+        self
+    }
+}
+
+impl std::fmt::Debug for Edit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Edit").field("priority", &self.priority).finish_non_exhaustive()
+    }
+}

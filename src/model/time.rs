@@ -1,0 +1,42 @@
+//! The clock, and the whole milliseconds in which every time is stored.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = i64;
+
+/// The last instant that RFC 3339 can write, at the end of the year 9999.
+pub(crate) const END: Millis = 253_402_300_799_999;
+
+/// The source of the time, which decides TTLs, retention and delays but never the order of inputs.
+pub trait Clock: Send + Sync + 'static {
+    /// The current time. It may step in either direction.
+    fn now(&self) -> DateTime<Utc>;
+}
+
+pub(crate) struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> DateTime<Utc> {
+        Utc::now()
+    }
+}
+
+pub(crate) fn date(time: Millis) -> DateTime<Utc> {
+    DateTime::from_timestamp_millis(time.clamp(0, END)).unwrap_or_default()
+}
+
+/// Rounds up, so that a span is never cut short.
+pub(crate) fn millis(span: Duration) -> i64 {
+    span.as_nanos().div_ceil(1_000_000).min(END as u128) as i64
+}
+
+pub(crate) fn span(millis: i64) -> Duration {
+    Duration::from_millis(millis.max(0) as u64)
+}
+
+pub(crate) fn after(time: Millis, span: Duration) -> Millis {
+    time.saturating_add(millis(span)).min(END)
+}

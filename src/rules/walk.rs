@@ -1,0 +1,85 @@
+//! Drain order: by priority, then by sequence.
+
+use super::{Step, Tx};
+use crate::model::{Contexts, Priority, State};
+use crate::repository::{Millis, Row, Scan};
+
+const LARGEST_PAGE: usize = 4096;
+
+/// A cursor over the rows of one state, which passes over inputs whose TTL has run out.
+///
+/// It reads in growing pages and keeps only its position, so it can outlive a transaction.
+pub struct Walk {
+    contexts: Contexts,
+    state: State,
+    priorities: &'static [Priority],
+    skip_paused: bool,
+    after: u64,
+    page: std::vec::IntoIter<Row>,
+    page_size: usize,
+    /// How many rows can still come, where that is known.
+    remaining: u64,
+}
+
+impl Walk {
+    pub fn new(contexts: Contexts, state: State, priorities: &'static [Priority]) -> Self {
+        Self {
+            contexts,
+            state,
+            priorities,
+            skip_paused: false,
+            after: 0,
+            page: Vec::new().into_iter(),
+            page_size: 16,
+            remaining: u64::MAX,
+        }
+    }
+
+    pub fn pending(contexts: impl Into<Contexts>, max_priority: Priority) -> Self {
+        Self::new(contexts.into(), State::Pending, max_priority.and_above())
+    }
+
+    pub fn skipping_paused(mut self) -> Self {
+        self.skip_paused = true;
+        self
+    }
+
+    /// Sizes the first page for a caller that will probably stop after `rows`.
+    pub fn wanting(mut self, rows: usize) -> Self {
+        self.page_size = rows.clamp(1, 256);
+        self
+    }
+
+    /// Ends the walk, without another search, once it has given all `rows` that exist.
+    pub fn of_at_most(mut self, rows: u64) -> Self {
+        self.remaining = rows;
+        self
+    }
+
+    /// How many of the coming rows have been read already.
+    pub fn read_ahead(&self, now: Millis) -> usize {
+        self.page.as_slice().iter().filter(|row| !row.is_overdue(now)).count()
+    }
+
+    pub fn next(&mut self, tx: &mut Tx) -> Step<Option<Row>> {
+        while self.remaining > 0 {
+            if let Some(row) = self.page.find(|row| !row.is_overdue(tx.now)) {
+                self.remaining -= 1;
+                return Ok(Some(row));
+            }
+            let Some((&priority, rest)) = self.priorities.split_first() else { break };
+            let Self { state, after, skip_paused, .. } = *self;
+            let scan = Scan::Tier { contexts: &self.contexts, state, priority, after, skip_paused };
+            let page = tx.read().scan(scan, self.page_size)?;
+            match page.last() {
+                Some(last) if page.len() == self.page_size => {
+                    self.after = last.sequence;
+                    self.page_size = (self.page_size * 4).min(LARGEST_PAGE);
+                }
+                _ => (self.priorities, self.after) = (rest, 0),
+            }
+            self.page = page.into_iter();
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,123 @@
+//! Edit, recall, pause, history and the other calls of an operator.
+
+use super::rig::*;
+use crate::{Change, Contexts, Edit, Error, Filter, Priority, Removal, Result, State};
+
+pub fn an_edit_keeps_uuid_and_sequence(rig: &Rig) -> Result<()> {
+    let uuids = rig.put("a? b")?;
+    rig.queue.edit(uuids[0], Edit::new().text("edited").priority(Priority::Next))?;
+    assert!(matches!(rig.queue.edit(uuids[1], Edit::new().text("")), Err(Error::Invalid(_))));
+    assert!(matches!(rig.queue.edit(uuid::Uuid::nil(), Edit::new()), Err(Error::NotFound(_))));
+    assert_eq!(rig.heard(Change::Updated), ["edited"]);
+    let claim = rig.claim()?;
+    assert_eq!(claim.inputs()[0].uuid(), uuids[0]);
+    assert_eq!(acked(claim)?, ["edited", "b"]);
+    Ok(())
+}
+
+pub fn an_edit_or_cancel_that_races_a_claim_has_one_winner(rig: &Rig) -> Result<()> {
+    let (queues, filter) = ([rig.queue.clone(), rig.other().0], rig.filter());
+    for round in 0..60 {
+        let uuid = rig.put("old")?[0];
+        let outcomes = race(&queues, |number, queue| match (number, round % 2) {
+            (0, _) => Ok(acked(queue.claim(&filter, Priority::Next)?)?.concat()),
+            (_, 0) => Ok(if queue.remove(uuid)? { "" } else { "old" }.into()),
+            _ => match queue.edit(uuid, Edit::new().text("new")) {
+                Err(Error::WrongState { .. }) => Ok("old".into()),
+                edited => edited.map(|input| input.text().into()),
+            },
+        })?;
+        assert_eq!(
+            outcomes[0], outcomes[1],
+            "what was delivered, and what the other side was told"
+        );
+    }
+    Ok(())
+}
+
+pub fn recall_and_clear_cancel_only_what_waits(rig: &Rig) -> Result<()> {
+    rig.put("held")?;
+    let claim = rig.claim()?;
+    rig.put("a? b")?;
+    rig.store(say("main", "report").source("sub"))?;
+    rig.store(say("sub", "elsewhere"))?;
+    assert_eq!(
+        texts(&rig.queue.recall(&rig.filter().matching(|input| input.source().is_none()))?),
+        ["b", "a?"]
+    );
+    assert_eq!(rig.queue.clear(&rig.main)?, 1);
+    assert_eq!(rig.heard(Change::Removed(Removal::Cancelled)), ["b", "a?", "report"]);
+    assert_eq!(rig.waiting()?, ["elsewhere"]);
+    claim.ack()
+}
+
+pub fn a_paused_context_accepts_input_and_hands_out_none(rig: &Rig) -> Result<()> {
+    rig.other().0.pause(&rig.main)?;
+    rig.put("a")?;
+    rig.store(say("sub", "b"))?;
+    assert!(
+        rig.claim()?.is_empty()
+            && rig.next_turn()?.is_none()
+            && rig.queue.peek(&rig.filter())?.is_none()
+    );
+    assert_eq!(acked(rig.queue.claim(&Filter::all(), Priority::Next)?)?, ["b"]);
+    assert_eq!(rig.waiting()?, ["a"]);
+    rig.queue.resume(&rig.main)?;
+    assert_eq!(run_out(rig.queue.next_turn(Contexts::All, PATIENCE)?)?, ["a"]);
+    Ok(())
+}
+
+pub fn a_drained_input_can_be_requeued(rig: &Rig) -> Result<()> {
+    let uuid = rig.put("a")?[0];
+    rig.queue.drain_for_injection(&rig.filter(), Priority::Next)?;
+    rig.put("b")?;
+    rig.queue.requeue(uuid)?;
+    let claim = rig.claim()?;
+    assert!(claim.inputs()[0].is_repeat());
+    assert!(matches!(
+        rig.queue.requeue(uuid),
+        Err(Error::WrongState { state: State::Claimed, .. })
+    ));
+    assert_eq!(acked(claim)?, ["a", "b"]);
+    Ok(())
+}
+
+pub fn history_pages_by_cursor(rig: &Rig) -> Result<()> {
+    let uuids = rig.put("a b? waits? c! d")?;
+    rig.queue.remove(rig.store(say("sub", "elsewhere"))?)?;
+    rig.queue.remove(uuids[1])?;
+    rig.claim()?.ack()?;
+    let first = rig.queue.history(&rig.main, 0, 3)?;
+    let second = rig.queue.history(&rig.main, first[2].sequence, 3)?;
+    let seen: Vec<_> = first.iter().chain(&second).map(|record| record.input.uuid()).collect();
+    assert_eq!(seen, [uuids[0], uuids[1], uuids[3], uuids[4]]);
+    assert_eq!(rig.queue.history(Contexts::All, 0, usize::MAX)?.len(), 5);
+    assert_eq!(rig.queue.history(Contexts::prefix("su")?, 0, 9)?.len(), 1);
+    assert_eq!(rig.queue.list_in(State::Cancelled, &Filter::all()).count(), 2);
+    assert!(rig.queue.purge(State::Pending).is_err());
+    assert_eq!(rig.queue.purge(State::Cancelled)?, 2);
+    Ok(())
+}
+
+pub fn stats_count_states_and_contexts(rig: &Rig) -> Result<()> {
+    let start = crate::Clock::now(&rig.clock);
+    rig.put("a? b")?;
+    rig.store(say("main", "stale?").ttl(MINUTE))?;
+    let _turn = rig.next_turn()?;
+    rig.clock.advance(MINUTE);
+    rig.put("c!")?;
+    rig.queue.pause(&id("idle"))?;
+    let stats = rig.queue.stats()?;
+    assert_eq!(
+        [State::Pending, State::Claimed, State::Expired, State::Dead]
+            .map(|state| stats.states[&state]),
+        [2, 1, 1, 0]
+    );
+    let [idle, main] = &stats.contexts[..] else { panic!("{stats:?}") };
+    assert!(idle.paused.is_some());
+    assert_eq!(
+        (main.pending, main.claimed, main.oldest_enqueued_at, main.turn_since),
+        (2, 1, Some(start), Some(start))
+    );
+    Ok(())
+}

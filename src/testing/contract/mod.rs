@@ -1,0 +1,155 @@
+//! What every repository must do, as tests that you can run on your own.
+//!
+//! [`contract_tests!`](crate::contract_tests) makes one `#[test]` of each case. Its argument is
+//! evaluated once for each, and must give a closure that opens the same new, empty store as a new
+//! owner every time it is called:
+//!
+//! ```
+//! mod in_memory {
+//!     midturn::contract_tests!({
+//!         let store = midturn::InMemoryRepository::new();
+//!         move || store.reopen()
+//!     });
+//! }
+//! ```
+
+mod claims;
+mod control;
+mod limits;
+mod queue;
+mod rig;
+mod steering;
+mod turns;
+
+use self::rig::Rig;
+use crate::error::Result;
+use crate::repository::MessageQueueRepository;
+
+/// Makes a `#[test]` of each case of the [contract](crate::testing::contract). Attributes before
+/// the argument, such as `#[ignore]`, go on every test.
+#[macro_export]
+macro_rules! contract_tests {
+    (#[$attribute:meta] $open:expr) => { $crate::__contract_cases!(tests #[$attribute] { $open }); };
+    ($open:expr) => { $crate::__contract_cases!(tests #[allow(unused_braces)] { $open }); };
+}
+
+/// The one list of cases. A case that is missing from it is reported as dead code.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __contract_cases {
+    (@ table $($module:ident: [$($case:ident)*])*) => {
+        &[$($((stringify!($case), $module::$case)),*),*]
+    };
+    (@ tests #[$attribute:meta] $open:block $($module:ident: [$($case:ident)*])*) => {$($(
+        #[test]
+        #[$attribute]
+        fn $case() {
+            $crate::testing::contract::run(stringify!($case), $open);
+        }
+    )*)*};
+    ($($what:tt)*) => { $crate::__contract_cases! { @ $($what)*
+        queue: [
+            order_is_by_priority_then_arrival
+            the_clock_never_decides_order
+            a_drain_takes_only_the_matching_context
+            a_prefix_is_literal
+            many_contexts_merge_in_drain_order
+            a_list_is_a_copy_up_to_its_priority
+            remove_is_idempotent
+            every_field_comes_back_unchanged
+            the_first_copy_of_a_uuid_wins
+            a_batch_is_all_or_nothing
+            a_failing_caller_does_not_fail_those_it_shares_a_commit_with
+            a_sequence_is_never_reused
+            a_predicate_sees_only_its_context_and_priority
+            a_predicate_that_panics_changes_nothing
+            a_predicate_that_calls_the_queue_gets_an_error
+            racing_consumers_never_share_an_input
+            listeners_hear_after_the_commit_in_drain_order
+        ]
+        claims: [
+            an_ack_erases_the_content
+            a_released_or_dropped_claim_keeps_its_place
+            a_claim_can_be_split
+            the_living_keep_their_claims_and_the_dead_do_not
+            a_wide_claim_and_the_reaper_free_what_the_dead_held
+            a_panic_counts_a_failure
+            a_poison_input_dies_alone
+            neighbours_survive_a_limit_of_two_failures
+            a_claim_that_was_taken_away_settles_nothing
+            a_release_that_fails_in_a_drop_is_retried
+            finding_nothing_commits_nothing
+            a_waiter_gets_what_another_owner_enqueues
+        ]
+        control: [
+            an_edit_keeps_uuid_and_sequence
+            an_edit_or_cancel_that_races_a_claim_has_one_winner
+            recall_and_clear_cancel_only_what_waits
+            a_paused_context_accepts_input_and_hands_out_none
+            a_drained_input_can_be_requeued
+            history_pages_by_cursor
+            stats_count_states_and_contexts
+        ]
+        limits: [
+            with_defaults_input_outwaits_a_month_long_turn
+            the_policy_is_stored_for_everyone
+            an_expired_input_is_never_delivered
+            a_claimed_input_is_never_reaped
+            under_a_cap_and_a_ttl_every_input_ends_in_one_state
+            reject_never_evicts
+            drop_oldest_evicts_the_least_urgent_of_its_own_context
+            the_reaper_trims_to_a_lowered_cap
+            racing_producers_never_pass_a_cap
+            history_is_pruned_after_its_retention
+        ]
+        turns: [
+            input_during_a_turn_is_queued_and_seeds_the_next
+            submit_and_finish_never_overlap_or_strand
+            a_crashed_turn_is_resumed_before_waiting_input
+            a_turn_that_keeps_failing_backs_off_and_then_pauses
+            a_submit_does_not_wait_out_a_back_off
+            suspending_costs_nothing
+            finish_takes_back_unsettled_claims
+            release_takes_the_turn_from_a_hung_agent
+            a_worker_takes_only_the_contexts_it_names
+            one_busy_context_cannot_starve_500_others
+            sequential_leftovers_get_a_turn_each
+            a_debounce_waits_for_a_pause_up_to_its_bound
+        ]
+        steering: [
+            a_command_is_a_turn_of_its_own_and_keeps_its_place
+            only_now_steering_passes_a_command
+            a_queued_restart_runs_once
+            a_sub_agent_cannot_send_a_command
+            later_input_leaves_only_when_asked_for
+            the_signal_is_up_while_now_input_waits
+            after_stop_with_keep_the_waiting_input_runs
+            after_stop_with_pause_the_waiting_input_waits
+            after_stop_with_discard_each_input_is_removed
+            a_stopped_turn_is_not_resumed
+        ]
+    } };
+}
+
+type Case = fn(&Rig) -> Result<()>;
+
+const CASES: &[(&str, Case)] = crate::__contract_cases!(table);
+
+/// The name of every case.
+pub fn cases() -> impl Iterator<Item = &'static str> {
+    CASES.iter().map(|(name, _)| *name)
+}
+
+/// Runs one case, on a new and empty store that `open` opens as a new owner each time.
+///
+/// # Panics
+///
+/// If the repository breaks the contract, or no case has this name.
+pub fn run<R: MessageQueueRepository>(case: &str, open: impl Fn() -> R) {
+    let (_, test) =
+        CASES.iter().find(|(name, _)| *name == case).expect("no contract case has this name");
+    let open = || super::FaultyRepository::new(open());
+    let rig = Rig::new(&open);
+    let problems = test(&rig).and_then(|()| rig.queue.check());
+    assert_eq!(problems.unwrap_or_else(|error| panic!("{case}: {error}")), [""; 0]);
+}

@@ -1,0 +1,133 @@
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::error::{Error, Result};
+use crate::repository::{Commit, MessageQueueRepository, ReadTx, Waker, WriteTx};
+use crate::sync::lock;
+
+/// What goes wrong at a commit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The call fails with [`Error::Storage`], and later ones work.
+    Error,
+    /// The owner dies, as by [`Faults::crash`].
+    Crash,
+    /// The whole process aborts.
+    Abort,
+}
+
+/// Wraps a repository, to fail a chosen commit or to crash its owner inside one test process.
+pub struct FaultyRepository(Arc<Mutex<Plan>>);
+
+/// The controls of a [`FaultyRepository`]. They do not keep it open.
+#[derive(Debug, Clone)]
+pub struct Faults(Weak<Mutex<Plan>>);
+
+struct Plan {
+    /// `None` after a crash.
+    repository: Option<Arc<dyn MessageQueueRepository>>,
+    commits: u64,
+    /// The number of the commit, whether it is made first, and what goes wrong.
+    fault: Option<(u64, bool, Fault)>,
+}
+
+impl FaultyRepository {
+    /// Wraps `repository`, and gives the controls too.
+    pub fn new(repository: impl MessageQueueRepository) -> (Self, Faults) {
+        let plan = Arc::new(Mutex::new(Plan {
+            repository: Some(Arc::new(repository)),
+            commits: 0,
+            fault: None,
+        }));
+        let faults = Faults(Arc::downgrade(&plan));
+        (Self(plan), faults)
+    }
+
+    fn inner(&self) -> Result<Arc<dyn MessageQueueRepository>> {
+        lock(&self.0).repository.clone().ok_or_else(|| Error::storage("simulated crash"))
+    }
+}
+
+impl Faults {
+    /// Kills the owner, as SIGKILL would: what it holds is left unsettled for others to recover, and
+    /// every later call or drop changes nothing. A call under way on another thread completes first,
+    /// and the owner lives until then.
+    pub fn crash(&self) {
+        drop(self.with(|plan| plan.repository.take()));
+    }
+
+    /// Makes the `n`th commit from now roll back and meet `fault`. The next one is 1.
+    pub fn before_commit(&self, n: u64, fault: Fault) {
+        self.with(|plan| plan.fault = Some((plan.commits + n, false, fault)));
+    }
+
+    /// Lets the `n`th commit from now succeed, and meet `fault` before its caller hears of that.
+    pub fn after_commit(&self, n: u64, fault: Fault) {
+        self.with(|plan| plan.fault = Some((plan.commits + n, true, fault)));
+    }
+
+    /// How many commits have been tried. Turn the background reaper off to make this repeatable.
+    pub fn commits(&self) -> u64 {
+        self.with(|plan| plan.commits)
+    }
+
+    fn with<T: Default>(&self, act: impl FnOnce(&mut Plan) -> T) -> T {
+        self.0.upgrade().map(|plan| act(&mut lock(&plan))).unwrap_or_default()
+    }
+}
+
+impl MessageQueueRepository for FaultyRepository {
+    fn read(&self, work: &mut dyn FnMut(&mut dyn ReadTx)) -> Result<()> {
+        self.inner()?.read(work)
+    }
+
+    fn write(&self, how: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+        let mut struck = None;
+        self.inner()?.write(how, &mut |tx| {
+            work(tx) && {
+                let mut plan = lock(&self.0);
+                plan.commits += 1;
+                struck = plan.fault.filter(|(at, ..)| *at == plan.commits);
+                if let Some((_, false, Fault::Abort)) = struck {
+                    std::process::abort();
+                }
+                struck.is_none_or(|(_, commits_first, _)| commits_first)
+            }
+        })?;
+        match struck {
+            None => Ok(()),
+            Some((.., Fault::Error)) => Err(Error::storage("simulated failure")),
+            Some((.., Fault::Abort)) => std::process::abort(),
+            Some((.., Fault::Crash)) => {
+                Faults(Arc::downgrade(&self.0)).crash();
+                self.inner().map(drop)
+            }
+        }
+    }
+
+    fn subscribe(&self, on_change: Waker) -> Result<()> {
+        self.inner()?.subscribe(on_change)
+    }
+
+    fn compact(&self, now: bool) -> Result<bool> {
+        self.inner()?.compact(now)
+    }
+
+    fn check(&self) -> Result<Vec<String>> {
+        self.inner()?.check()
+    }
+
+    fn backup(&self, to: &Path) -> Result<()> {
+        self.inner()?.backup(to)
+    }
+}
+
+impl fmt::Debug for FaultyRepository {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FaultyRepository")
+            .field("commits", &lock(&self.0).commits)
+            .finish_non_exhaustive()
+    }
+}

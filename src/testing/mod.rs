@@ -1,0 +1,10 @@
+//! Tools for testing an agent's recovery, and a repository of your own.
+//!
+//! They are built on the public traits, so the code under test is the code that ships.
+
+mod clock;
+pub mod contract;
+mod faulty;
+
+pub use self::clock::ManualClock;
+pub use self::faulty::{Fault, Faults, FaultyRepository};

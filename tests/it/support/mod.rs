@@ -1,0 +1,2 @@
+mod server;
+pub use server::Server;

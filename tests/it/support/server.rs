@@ -1,0 +1,106 @@
+//! A PostgreSQL server of one test's own, on loopback, in a temporary folder.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+pub const PASSWORD: &str = "correct-horse-battery";
+
+pub struct Server {
+    folder: TempDir,
+    pub port: u16,
+}
+
+impl Server {
+    pub fn start() -> Self {
+        let mut server = Self { folder: tempfile::tempdir().unwrap(), port: 0 };
+        std::fs::write(server.folder.path().join("password"), PASSWORD).unwrap();
+        #[cfg(unix)]
+        if let Some(user) = unprivileged() {
+            std::os::unix::fs::chown(server.folder.path(), Some(user), Some(user)).unwrap();
+        }
+        let initdb = "-D data -U midturn -E UTF8 --no-locale --no-sync --auth scram-sha-256 --pwfile password";
+        server.run("initdb", initdb.split(' ')).unwrap();
+        // Another test can take a free port between this look and the server's start.
+        for _ in 0..5 {
+            server.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            if server.try_up().is_ok() {
+                return server;
+            }
+        }
+        panic!(
+            "PostgreSQL does not start: {:?}",
+            std::fs::read_to_string(server.folder.path().join("log"))
+        );
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgresql://midturn:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+    }
+
+    pub fn client(&self) -> midturn::postgres::Client {
+        midturn::postgres::Client::connect(&self.url(), midturn::postgres::NoTls).unwrap()
+    }
+
+    /// Stops it without a checkpoint, as a crash would.
+    pub fn crash(&self) {
+        self.run("pg_ctl", ["-D", "data", "-m", "immediate", "stop"]).unwrap();
+    }
+
+    pub fn up(&self) {
+        self.try_up().unwrap();
+    }
+
+    fn try_up(&self) -> Result<(), String> {
+        let options = format!(
+            "-c listen_addresses=127.0.0.1 -c unix_socket_directories= -c port={}",
+            self.port
+        );
+        self.run("pg_ctl", ["-D", "data", "-l", "log", "-o", &options, "start"])
+    }
+
+    fn run<'a>(
+        &self,
+        program: &str,
+        arguments: impl IntoIterator<Item = &'a str>,
+    ) -> Result<(), String> {
+        let mut command = Command::new(find(program));
+        #[cfg(unix)]
+        if let Some(user) = unprivileged() {
+            use std::os::unix::process::CommandExt;
+            command.uid(user).gid(user);
+        }
+        let output = command.args(arguments).current_dir(self.folder.path()).output();
+        let output = output
+            .map_err(|error| format!("cannot run {program}; is PostgreSQL installed? {error}"))?;
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(String::from_utf8_lossy(&output.stderr).into())
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.run("pg_ctl", ["-D", "data", "-m", "immediate", "stop"]);
+    }
+}
+
+/// The user to run a program as, if this is root: PostgreSQL refuses root, and root ignores modes.
+#[cfg(unix)]
+pub fn unprivileged() -> Option<u32> {
+    // SAFETY: geteuid takes nothing and cannot fail.
+    (unsafe { libc::geteuid() } == 0).then_some(65534)
+}
+
+/// Debian keeps the server's programs off the PATH.
+fn find(program: &str) -> PathBuf {
+    let versions = Path::new("/usr/lib/postgresql").read_dir().into_iter().flatten().flatten();
+    let installed = versions
+        .map(|version| version.path().join("bin").join(program))
+        .filter(|path| path.exists());
+    installed.max().unwrap_or_else(|| program.into())
+}
