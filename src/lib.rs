@@ -91,3 +91,22 @@ pub use self::model::{
 #[doc(no_inline)]
 pub use self::repository::MessageQueueRepository;
 pub use self::turn::{Admission, Signal, Turn};
+
+/// Compiles and runs the code in the manual.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => { $(#[doc = include_str!($path)] mod $name {})* };
+    }
+
+    pages! {
+        readme: "../README.md",
+        embedding: "../docs/embedding.md",
+        turns: "../docs/turns.md",
+        policy: "../docs/policy.md",
+        metrics: "../docs/metrics.md",
+        testing: "../docs/testing.md",
+        postgres: "../docs/postgres.md",
+        repositories: "../docs/repositories.md",
+    }
+}

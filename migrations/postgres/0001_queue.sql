@@ -42,8 +42,10 @@ CREATE TABLE midturn_inputs (
     attachments text
 );
 
-CREATE INDEX midturn_inputs_by_context ON midturn_inputs (context_id, state, priority, sequence);
-CREATE INDEX midturn_inputs_by_state ON midturn_inputs (state, priority, sequence);
+-- A queue's statistics are always stale. With these expressions each search matches one index
+-- only, so the planner cannot choose to walk the primary key through all of history.
+CREATE INDEX midturn_inputs_by_context ON midturn_inputs (context_id, state, priority, (sequence + 0));
+CREATE INDEX midturn_inputs_by_tier ON midturn_inputs ((state || priority::text), (sequence + 0));
 CREATE INDEX midturn_inputs_by_age ON midturn_inputs (changed_at)
     WHERE state NOT IN ('pending', 'claimed', 'dead');
 CREATE INDEX midturn_inputs_by_expiry ON midturn_inputs (expires_at, sequence)

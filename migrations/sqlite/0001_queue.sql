@@ -61,8 +61,10 @@ CREATE INDEX midturn_inputs_by_context_expiry ON midturn_inputs (context_id, exp
 CREATE TABLE midturn_contents (
     sequence    INTEGER PRIMARY KEY,
     text        TEXT NOT NULL CHECK (text <> '' OR attachments IS NOT NULL),
-    metadata    TEXT CHECK (metadata IS NULL OR json_type(metadata) = 'object'),
-    attachments TEXT CHECK (attachments IS NULL OR json_type(attachments) = 'array')
+    metadata    TEXT CHECK (
+        metadata IS NULL OR json_valid(metadata) AND json_type(metadata) = 'object'),
+    attachments TEXT CHECK (
+        attachments IS NULL OR json_valid(attachments) AND json_type(attachments) = 'array')
 ) STRICT;
 
 CREATE TABLE midturn_context_state (
@@ -93,7 +95,8 @@ CREATE TABLE midturn_owners (owner INTEGER PRIMARY KEY, pid INTEGER NOT NULL) ST
 -- The latest changes, other than new inputs, that waiters in other processes should hear of.
 CREATE TABLE midturn_news (id INTEGER PRIMARY KEY, context_id TEXT NOT NULL) STRICT;
 
--- Triggers keep the counts, so that they stay right when rows are changed by hand.
+-- Triggers keep the counts right when rows are changed by hand. midturn's own connection usually
+-- turns them off, and counts once for each transaction.
 CREATE TRIGGER midturn_on_insert AFTER INSERT ON midturn_inputs BEGIN
     INSERT INTO midturn_context_state (context_id, pending, claimed)
     VALUES (new.context_id, new.state = 'pending', new.state = 'claimed')

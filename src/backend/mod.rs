@@ -5,17 +5,40 @@ pub mod memory;
 pub mod postgres;
 pub mod sqlite;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
 use crate::error::{Error, Result};
-use crate::model::ContextId;
+use crate::model::{ContextId, State};
+use crate::repository::Row;
 
 /// The contexts that a transaction must report to other owners.
 pub type Stirred = BTreeSet<ContextId>;
+
+/// Changes to each context's pending and claimed counts that a transaction has yet to store.
+#[derive(Default)]
+pub struct Uncounted(BTreeMap<ContextId, (i64, i64)>);
+
+impl Uncounted {
+    fn add(&mut self, id: &ContextId, state: State, change: i64) {
+        if state.is_live() {
+            let (pending, claimed) = self.0.entry(id.clone()).or_default();
+            *if state == State::Pending { pending } else { claimed } += change;
+        }
+    }
+
+    fn follow(&mut self, was: State, row: &Row) {
+        self.add(&row.context, was, -1);
+        self.add(&row.context, row.state, 1);
+    }
+
+    fn take(&mut self) -> BTreeMap<ContextId, (i64, i64)> {
+        std::mem::take(&mut self.0)
+    }
+}
 
 /// A pool that opens connections only as they are needed, on one thread.
 fn pool_builder<M: r2d2::ManageConnection>(timeout: Duration) -> r2d2::Builder<M> {

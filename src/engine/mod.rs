@@ -1,5 +1,6 @@
 //! Begin, run a rule, commit, wake waiters, call listeners: written once for every call.
 
+mod arrivals;
 mod call;
 mod chores;
 mod listeners;
@@ -10,6 +11,7 @@ mod writer;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
+use self::arrivals::Arrivals;
 use self::call::{Call, Job, Outcome, Ran, Scene};
 pub use self::chores::Chore;
 use self::chores::Chores;
@@ -30,6 +32,7 @@ pub struct Engine {
     pub repository: Box<dyn MessageQueueRepository>,
     pub listeners: Listeners,
     pub chores: Chores,
+    pub arrivals: Arrivals,
     pub turns: TurnOptions,
     clock: Arc<dyn Clock>,
     writer: Writer,
@@ -50,6 +53,7 @@ impl Engine {
             repository,
             listeners: Listeners::default(),
             chores: Chores::default(),
+            arrivals: Arrivals::default(),
             turns,
             clock,
             writer: Writer::default(),
@@ -128,6 +132,7 @@ impl Engine {
     fn conclude<T>(&self, outcome: Option<Outcome<T>>) -> Result<T> {
         match outcome {
             Some(Outcome::Done(value, effects)) => {
+                self.arrivals.note(&effects.changed);
                 effects.stirred.iter().for_each(|context| self.waiters.wake(Some(context)));
                 self.listeners.tell(&effects.events);
                 Ok(value)

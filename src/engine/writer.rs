@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::call::{Job, Ran, Scene};
 use crate::error::Error;
 use crate::repository::{Commit, MessageQueueRepository};
-use crate::rules::Tx;
+use crate::rules::{Memo, Tx};
 use crate::sync::lock;
 
 /// How long a leader waits for one more of the callers that it expects. Less than any sync.
@@ -34,6 +34,8 @@ struct Line {
     waiting: VecDeque<Arc<Caller>>,
     /// How many callers were about when the last commit ended.
     crowd: usize,
+    /// What the last leader knew when it committed.
+    memo: Memo,
 }
 
 struct Caller {
@@ -54,6 +56,7 @@ impl Caller {
 struct Lead<'a> {
     writer: &'a Writer,
     served: Vec<Arc<Caller>>,
+    memo: Memo,
 }
 
 impl Writer {
@@ -89,7 +92,7 @@ impl Writer {
                 }
             }
         }
-        Some(Lead { writer: self, served: Vec::new() })
+        Some(Lead { writer: self, served: Vec::new(), memo: Memo::default() })
     }
 }
 
@@ -102,12 +105,17 @@ impl Lead<'_> {
         repository: &dyn MessageQueueRepository,
         scene: Scene,
     ) {
+        let mut memo = Some(std::mem::take(&mut lock(&self.writer.line).memo));
         self.admit(&mut jobs, Commit::Durable);
         while let Some(how) = jobs.iter().map(|job| job.how()).max() {
             let mut spoiler = None;
             let result = catch_unwind(AssertUnwindSafe(|| {
                 repository.write(how, &mut |store| {
+                    let is_undisturbed = store.is_undisturbed();
                     let mut tx = Tx::writing(store);
+                    if let Some(memo) = memo.take().filter(|_| is_undisturbed) {
+                        tx.memo = memo;
+                    }
                     let (mut next, mut is_needed) = (0, false);
                     while next < jobs.len() || self.gather(&mut jobs, how) {
                         match jobs[next].run(&mut tx, scene) {
@@ -120,6 +128,7 @@ impl Lead<'_> {
                         }
                         next += 1;
                     }
+                    memo = Some(tx.memo);
                     is_needed
                 })
             }));
@@ -128,7 +137,7 @@ impl Lead<'_> {
                 spoiler,
             ) {
                 (Ok(()), Some(spoiler)) => drop(jobs.remove(spoiler)),
-                (Ok(()), None) => return,
+                (Ok(()), None) => return self.memo = memo.unwrap_or_default().trimmed(),
                 (Err(error), _) => return jobs.iter().for_each(|job| job.fail(error.clone())),
             }
         }
@@ -172,6 +181,7 @@ impl Lead<'_> {
 impl Drop for Lead<'_> {
     fn drop(&mut self) {
         let mut line = lock(&self.writer.line);
+        line.memo = std::mem::take(&mut self.memo);
         line.crowd = 1 + self.served.len() + line.waiting.len();
         let next = line.waiting.pop_front();
         line.is_led = next.is_some();

@@ -16,7 +16,7 @@ use crate::claim::Claim;
 use crate::engine::{ListenerId, Wait, Want};
 use crate::error::Result;
 use crate::handle::Handle;
-use crate::model::{Filter, MessageQueueListener, Priority, QueuedInput, Receipt};
+use crate::model::{Contexts, Filter, MessageQueueListener, Priority, QueuedInput, Receipt};
 use crate::repository::{Commit, MessageQueueRepository};
 use crate::rules::enqueue::enqueue;
 use crate::rules::select::{self, Picked, Purpose};
@@ -149,7 +149,13 @@ impl MessageQueueManager {
         let rule = |tx: &mut Tx| {
             select::select(tx, filter, max_priority, purpose).and_then(|batch| change(tx, batch))
         };
-        if let Some(nothing) = self.handle.probe(rule)? {
+        let is_sure = match &filter.contexts {
+            Contexts::One(id) if how == Commit::Lazy && filter.predicate.is_none() => {
+                self.handle.arrivals.take(id, max_priority)
+            }
+            _ => false,
+        };
+        if !is_sure && let Some(nothing) = self.handle.probe(rule)? {
             return Ok(nothing);
         }
         match filter.portable() {

@@ -160,6 +160,12 @@ pub trait ReadTx {
 
 /// The writes of a transaction. Its reads see them at once.
 pub trait WriteTx: ReadTx {
+    /// Whether the store is known to be just as this repository's last transaction committed it,
+    /// so that what that one read need not be read again. In doubt, say false.
+    fn is_undisturbed(&self) -> bool {
+        false
+    }
+
     /// Registers this repository as an owner, under a new id if its last one has died. Gives the
     /// id, and whether it was not registered before.
     fn owner(&mut self) -> Result<(OwnerId, bool)>;
@@ -171,14 +177,14 @@ pub trait WriteTx: ReadTx {
     /// row's own is ignored. If the uuid is taken, changes nothing and gives `None`.
     fn insert(&mut self, row: &Row, content: &Content<'_>) -> Result<Option<u64>>;
 
-    /// Stores the fields of a row that can change, and erases its content unless the state
+    /// Stores the fields that can change of a row that `was` in some state, and erases its content unless the state
     /// [keeps it](State::keeps_content).
-    fn update(&mut self, row: &Row) -> Result<()>;
+    fn update(&mut self, was: State, row: &Row) -> Result<()>;
 
     /// Replaces the content of a row.
     fn set_content(&mut self, sequence: u64, content: &Content<'_>) -> Result<()>;
 
-    /// Deletes a row and its content.
+    /// Deletes a row that is not live, and its content.
     fn delete(&mut self, sequence: u64) -> Result<()>;
 
     /// Stores the control fields of a context.

@@ -86,6 +86,8 @@ pub struct ContextRow {
     pub id: ContextId,
     /// Its pending rows, less those that expire at or before the time asked for.
     pub pending: u64,
+    /// Whether any pending row has a time of expiry, past or to come. In doubt, true.
+    pub can_expire: bool,
     /// Its claimed rows.
     pub claimed: u64,
     /// What was last given to [`set_control`](super::WriteTx::set_control).
@@ -95,7 +97,13 @@ pub struct ContextRow {
 impl ContextRow {
     /// A context of which nothing is stored.
     pub fn empty(id: &ContextId) -> Self {
-        Self { id: id.clone(), pending: 0, claimed: 0, control: Control::default() }
+        Self {
+            id: id.clone(),
+            pending: 0,
+            can_expire: false,
+            claimed: 0,
+            control: Control::default(),
+        }
     }
 }
 
@@ -138,7 +146,7 @@ pub struct TurnRow {
 /// A place in the line of contexts that wait for a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Place {
-    /// The context has no work more urgent than this.
+    /// The context has no pending row more urgent than this.
     pub priority: Priority,
     /// Lower tickets go first.
     pub ticket: u64,

@@ -38,8 +38,9 @@ pub fn make_room(
     full: Error,
 ) -> Step<()> {
     let victim = victims(tx, &Contexts::from(&context.id), newcomer, 1)?.pop().ok_or(full)?;
+    evict(tx, victim)?;
     context.pending = context.pending.saturating_sub(1);
-    evict(tx, victim)
+    Ok(())
 }
 
 /// The inputs to evict first: the oldest of the least urgent priority, up to `most_urgent`.

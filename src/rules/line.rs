@@ -3,9 +3,9 @@
 //! A context that could start a turn always has a place. The reverse does not hold: a plain claim
 //! leaves the place alone, to save a write, and the next worker to come by corrects it.
 
-use super::{Step, Tx, select};
-use crate::model::Priority;
-use crate::repository::{ContextRow, Control, Place};
+use super::{Step, Tx};
+use crate::model::{Contexts, Priority, State};
+use crate::repository::{ContextRow, Control, Place, Scan};
 
 /// Notes that a context has gained input of this priority.
 pub fn join(tx: &mut Tx, context: &mut ContextRow, priority: Priority) -> Step<()> {
@@ -24,13 +24,28 @@ pub fn rejoin(tx: &mut Tx, context: &mut ContextRow, mut control: Control) -> St
     } else if control.unfinished {
         Some(Priority::Now)
     } else {
-        select::first(tx, context, Priority::Later)?.map(|row| row.priority)
+        most_urgent(tx, context)?
     };
     control.place = priority.map(|priority| place(tx, &control, priority)).transpose()?;
     if control.place.is_some() && control != context.control {
         tx.stir(&context.id)?;
     }
     tx.set_control(context, control)
+}
+
+/// Input whose TTL has run out counts until it is reaped, because the clock can step back.
+fn most_urgent(tx: &mut Tx, context: &ContextRow) -> Step<Option<Priority>> {
+    let contexts = &Contexts::from(&context.id);
+    for priority in
+        Priority::ALL.into_iter().take_while(|_| context.pending > 0 || context.can_expire)
+    {
+        let tier =
+            Scan::Tier { contexts, state: State::Pending, priority, after: 0, skip_paused: false };
+        if !tx.read().scan(tier, 1)?.is_empty() {
+            return Ok(Some(priority));
+        }
+    }
+    Ok(None)
 }
 
 fn is_closed(control: &Control) -> bool {

@@ -36,7 +36,7 @@ impl Pages {
     const BYTES: usize = 1 << 20;
 
     pub fn new(contexts: Contexts, state: State, limit: usize) -> Self {
-        let wanted = limit.clamp(1, 64);
+        let wanted = limit.clamp(1, 256);
         Self { walk: Walk::new(contexts, state, &Priority::ALL).wanting(wanted), state, wanted }
     }
 

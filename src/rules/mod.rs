@@ -7,6 +7,7 @@ pub mod control;
 pub mod enqueue;
 pub mod line;
 pub mod look;
+mod memo;
 pub mod reap;
 pub mod select;
 pub mod settle;
@@ -14,6 +15,7 @@ pub mod turn;
 mod tx;
 mod walk;
 
+pub use memo::Memo;
 pub use tx::{Effects, Halt, Step, Tx};
 
 use crate::repository::Millis;

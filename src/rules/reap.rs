@@ -8,7 +8,7 @@ use super::{Step, Tx, caps, settle};
 use crate::model::{Contexts, Overflow, Priority, Removal, State, time};
 use crate::repository::{ContextScan, Row, Scan, Settings};
 
-const STEP_ROWS: usize = 256;
+const STEP_ROWS: usize = 128;
 const STEP_BYTES: u64 = 1 << 20;
 
 /// Cuts `rows` to one step's worth of content, but never to nothing.

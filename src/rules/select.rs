@@ -141,7 +141,7 @@ fn deliver(
     for Picked { row, input } in batch {
         let deliveries = row.deliveries.saturating_add(1);
         let row = Row { state, owner, deliveries, changed_at: tx.now, ..row };
-        tx.update(&row)?;
+        tx.update(State::Pending, &row)?;
         if state == State::Drained {
             tx.tell(&row, Change::Drained, Some(&input.body))?;
         }

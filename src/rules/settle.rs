@@ -101,9 +101,10 @@ fn apply(tx: &mut Tx, mut row: Row, verdict: &Verdict) -> Step<()> {
 
 /// Makes a row pending, in its old place.
 pub fn put_back(tx: &mut Tx, row: Row) -> Step<()> {
-    let changed_at = if row.state == State::Pending { row.changed_at } else { tx.now };
+    let was = row.state;
+    let changed_at = if was == State::Pending { row.changed_at } else { tx.now };
     let row = Row { state: State::Pending, owner: None, changed_at, ..row };
-    tx.update(&row)?;
+    tx.update(was, &row)?;
     // The rest of a batch need not repeat what its first row did.
     let tier = Some((row.context.clone(), row.priority));
     if tx.rejoined != tier {
@@ -123,7 +124,7 @@ fn close(tx: &mut Tx, row: Row, state: State, change: Change) -> Step<()> {
     tx.will_write()?;
     tx.tell(&row, change, None)?;
     let size = if state.keeps_content() { row.size } else { 0 };
-    tx.update(&Row { state, owner: None, changed_at: tx.now, size, ..row })
+    tx.update(row.state, &Row { state, owner: None, changed_at: tx.now, size, ..row })
 }
 
 /// Settles what `owner`, or else anyone, has claimed in a context, and counts it.

@@ -1,11 +1,11 @@
 //! The transaction as rules see it.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::Memo;
 use crate::error::Error;
-use crate::model::{Body, Change, ContextId, Event, Policy, Priority, QueuedInput};
+use crate::model::{Body, Change, ContextId, Event, Policy, Priority, QueuedInput, State};
 use crate::repository::{
     Content, ContextRow, Control, Millis, OwnerId, ReadTx, Row, Settings, WriteTx,
 };
@@ -32,6 +32,8 @@ pub struct Effects {
     pub events: Vec<Event>,
     /// The contexts in which a waiter may now find something.
     pub stirred: Vec<ContextId>,
+    /// The contexts that were changed, and for one that has just gained input, its priority.
+    pub changed: Vec<(ContextId, Option<Priority>)>,
     pub wrote: bool,
 }
 
@@ -40,7 +42,7 @@ enum Store<'a> {
     Write(&'a mut dyn WriteTx),
 }
 
-/// One transaction, with a memory of what it has already read.
+/// One transaction.
 pub struct Tx<'a> {
     store: Store<'a>,
     pub now: Millis,
@@ -49,11 +51,9 @@ pub struct Tx<'a> {
     pub effects: Effects,
     /// The context and priority that last joined the line by coming back, while that still holds.
     pub rejoined: Option<(ContextId, Priority)>,
-    settings: Option<Settings>,
     owner: Option<OwnerId>,
     alive: Vec<(OwnerId, bool)>,
-    /// Contexts that have only been inserted into since they were read.
-    growing: HashMap<ContextId, ContextRow>,
+    pub memo: Memo,
 }
 
 impl<'a> Tx<'a> {
@@ -72,10 +72,9 @@ impl<'a> Tx<'a> {
             listening: false,
             effects: Effects::default(),
             rejoined: None,
-            settings: None,
             owner: None,
             alive: Vec::new(),
-            growing: HashMap::new(),
+            memo: Memo::default(),
         }
     }
 
@@ -105,11 +104,11 @@ impl<'a> Tx<'a> {
     }
 
     pub fn settings(&mut self) -> Step<Settings> {
-        let settings = match self.settings {
+        let settings = match self.memo.settings {
             Some(settings) => settings,
             None => self.read().settings()?,
         };
-        Ok(*self.settings.insert(settings))
+        Ok(*self.memo.settings.insert(settings))
     }
 
     pub fn policy(&mut self) -> Step<Policy> {
@@ -119,7 +118,7 @@ impl<'a> Tx<'a> {
     pub fn set_settings(&mut self, settings: Settings) -> Step<()> {
         if self.settings()? != settings {
             self.write()?.set_settings(&settings)?;
-            self.settings = Some(settings);
+            self.memo.settings = Some(settings);
         }
         Ok(())
     }
@@ -145,23 +144,32 @@ impl<'a> Tx<'a> {
 
     pub fn context(&mut self, id: &ContextId) -> Step<ContextRow> {
         let now = self.now;
-        match self.growing.get(id) {
-            Some(context) => Ok(context.clone()),
-            None => Ok(self.read().context(id, now)?),
+        if let Some(context) = self.memo.context(id, now) {
+            return Ok(context.clone());
         }
+        let context = self.read().context(id, now)?;
+        if self.will_write().is_ok() {
+            self.memo.keep(&context, now);
+        }
+        Ok(context)
     }
 
     /// Stores a context's control fields, or forgets a context that nothing is left of.
     pub fn set_control(&mut self, context: &mut ContextRow, control: Control) -> Step<()> {
-        self.growing.remove(&context.id);
-        self.rejoined = None;
         if context.control != control {
             self.write()?.set_control(&context.id, &control)?;
+            self.rejoined = None;
+            self.note_change(&context.id, None);
+            if let Some(known) = self.memo.context_mut(&context.id) {
+                known.control = control.clone();
+            }
             context.control = control;
         }
         let at_rest = Control { place: None, ..context.control.clone() } == Control::default();
         if at_rest && context.pending + context.claimed == 0 {
             self.write()?.forget(&context.id)?;
+            self.rejoined = None;
+            self.memo.forget(&context.id);
         }
         Ok(())
     }
@@ -176,14 +184,25 @@ impl<'a> Tx<'a> {
         let Some(sequence) = self.write()?.insert(row, content)? else { return Ok(false) };
         row.sequence = sequence;
         context.pending += 1;
-        self.growing.insert(context.id.clone(), context.clone());
+        context.can_expire |= row.expires_at.is_some();
+        self.memo.keep(context, self.now);
         self.stir_here(&context.id);
+        self.note_change(&context.id, context.control.paused.is_none().then_some(row.priority));
         Ok(true)
     }
 
-    pub fn update(&mut self, row: &Row) -> Step<()> {
-        self.growing.remove(&row.context);
-        Ok(self.write()?.update(row)?)
+    pub fn update(&mut self, was: State, row: &Row) -> Step<()> {
+        self.write()?.update(was, row)?;
+        self.memo.recount(was, row);
+        self.note_change(&row.context, None);
+        Ok(())
+    }
+
+    fn note_change(&mut self, id: &ContextId, gained: Option<Priority>) {
+        match self.effects.changed.last_mut() {
+            Some((last, before)) if last == id => *before = gained,
+            _ => self.effects.changed.push((id.clone(), gained)),
+        }
     }
 
     /// Wakes the waiters of a context, here and in other processes, after the commit.
@@ -233,7 +252,7 @@ impl<'a> Tx<'a> {
 
 impl Row {
     pub(crate) fn is_overdue(&self, now: Millis) -> bool {
-        self.state == crate::model::State::Pending && self.expires_at.is_some_and(|at| at <= now)
+        self.state == State::Pending && self.expires_at.is_some_and(|at| at <= now)
     }
 
     pub(crate) fn input(&self, body: Arc<Body>) -> QueuedInput {

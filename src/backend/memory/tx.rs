@@ -47,6 +47,7 @@ impl<'a, G: Deref<Target = Tables>> Tx<'a, G> {
         ContextRow {
             id: id.clone(),
             pending: count(State::Pending) - overdue,
+            can_expire: !self.tables.by_expiry.is_empty(),
             claimed: count(State::Claimed),
             control: self.tables.controls.get(id).cloned().unwrap_or_default(),
         }
@@ -227,7 +228,7 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Tx<'_, G> {
         Ok(Some(sequence))
     }
 
-    fn update(&mut self, row: &Row) -> Result<()> {
+    fn update(&mut self, _: State, row: &Row) -> Result<()> {
         self.put_row(row.sequence, Some(row.clone()))
     }
 

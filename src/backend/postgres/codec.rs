@@ -29,7 +29,8 @@ macro_rules! select_contexts {
         concat!(
             "SELECT c.*, (SELECT count(*) FROM (SELECT context_id FROM midturn_inputs \
              WHERE state = 'pending' AND expires_at <= $1 ORDER BY expires_at OFFSET 0) AS due \
-             WHERE due.context_id = c.context_id) AS overdue FROM midturn_context_state AS c ",
+             WHERE due.context_id = c.context_id) AS overdue, (SELECT min(expires_at) FROM midturn_inputs \
+             WHERE state = 'pending') IS NOT NULL AS can_expire FROM midturn_context_state AS c ",
             $rest
         )
     };
@@ -88,6 +89,7 @@ pub fn context(row: &postgres::Row) -> Result<ContextRow> {
     Ok(ContextRow {
         id: row.get::<_, &str>("context_id").parse()?,
         pending: (number("pending") - number("overdue")).max(0) as u64,
+        can_expire: row.get("can_expire"),
         claimed: number("claimed").max(0) as u64,
         control,
     })

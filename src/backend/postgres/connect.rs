@@ -82,13 +82,13 @@ impl Connector {
         let (sender, answer) = mpsc::channel();
         let Self { config, dial } = self.clone();
         let connect = move || {
-            sender.send(
-                dial(&config).and_then(|mut client| client.batch_execute(SESSION).map(|()| client)),
-            )
+            let client =
+                dial(&config).and_then(|mut client| client.batch_execute(SESSION).map(|()| client));
+            drop(sender.send(client));
         };
         std::thread::Builder::new()
             .name("midturn-connect".into())
-            .spawn(move || drop(connect()))
+            .spawn(connect)
             .map_err(Error::storage)?;
 
         let each = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::PostgresRepository;
 use super::codec::{self, select_contexts, select_rows};
 use super::session::{Params, Session};
-use crate::backend::Stirred;
+use crate::backend::{Stirred, Uncounted};
 use crate::error::{Error, Result};
 use crate::model::{ContextId, Contexts, Policy, State, time};
 use crate::repository::{
@@ -17,18 +17,17 @@ use crate::repository::{
 pub struct Tx<'a> {
     pub repository: &'a PostgresRepository,
     pub session: &'a mut Session,
-    /// Changes to each context's pending and claimed counts that are not stored yet.
-    pub uncounted: BTreeMap<ContextId, (i64, i64)>,
+    pub uncounted: Uncounted,
     pub stirred: Stirred,
 }
 
 impl<'a> Tx<'a> {
     pub fn new(repository: &'a PostgresRepository, session: &'a mut Session) -> Self {
-        Self { repository, session, uncounted: BTreeMap::new(), stirred: Stirred::new() }
+        Self { repository, session, uncounted: Uncounted::default(), stirred: Stirred::new() }
     }
 
     pub fn store_counts(&mut self) -> Result<()> {
-        while let Some((id, (pending, claimed))) = self.uncounted.pop_first() {
+        for (id, (pending, claimed)) in self.uncounted.take() {
             self.session
                 .run("SELECT midturn_count($1, $2, $3)", &[&id.as_str(), &pending, &claimed])?;
         }
@@ -79,25 +78,22 @@ impl ReadTx for Tx<'_> {
         }))
     }
 
-    // Ranges in place of equalities make the ORDER BY name one index. With equalities the planner
-    // may choose to walk the primary key, through all of history.
     fn scan(&mut self, scan: Scan<'_>, limit: usize) -> Result<Vec<Row>> {
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
         match scan {
             Scan::Tier { contexts: Contexts::One(id), state, priority, after, skip_paused: false } => self.rows(
                 select_rows!(
-                    "WHERE (context_id, state, priority, sequence) > ($1, $2, $3, $4) \
-                     AND context_id BETWEEN $1 AND $1 AND state = $2 AND priority = $3 \
-                     ORDER BY context_id, state, priority, sequence LIMIT $5"
+                    "WHERE context_id = $1 AND state = $2 AND priority = $3 AND sequence + 0 > $4 \
+                     ORDER BY sequence + 0 LIMIT $5"
                 ),
                 &[&id.as_str(), &state.name(), &(priority as i64), &(after as i64), &limit],
             ),
             Scan::Tier { contexts, state, priority, after, skip_paused } => self.rows(
                 select_rows!(
-                    "WHERE state = $1 AND priority BETWEEN $2 AND $2 AND sequence > $3 \
+                    "WHERE state || priority::text = $1 || $2::bigint::text AND sequence + 0 > $3 \
                      AND starts_with(context_id, $4) AND (NOT $5 OR context_id = $4) \
                      AND (NOT $6 OR (SELECT paused FROM midturn_context_state WHERE context_id = i.context_id) IS NULL) \
-                     ORDER BY priority, sequence LIMIT $7"
+                     ORDER BY sequence + 0 LIMIT $7"
                 ),
                 &[&state.name(), &(priority as i64), &(after as i64), &contexts.stem(), &matches!(contexts, Contexts::One(_)), &skip_paused, &limit],
             ),

@@ -25,21 +25,6 @@ impl Tx<'_> {
         self.session
             .run("SELECT pg_notify('midturn', id) FROM unnest($1::text[]) AS id", &[&contexts])
     }
-
-    fn count(&mut self, id: &ContextId, state: State, change: i64) {
-        if state.is_live() {
-            let (pending, claimed) = self.uncounted.entry(id.clone()).or_default();
-            *if state == State::Pending { pending } else { claimed } += change;
-        }
-    }
-
-    /// Counts out the rows that a statement returned as context and former state.
-    fn count_out(&mut self, rows: &[postgres::Row]) -> Result<()> {
-        for row in rows {
-            self.count(&row.get::<_, &str>(0).parse()?, row.get::<_, &str>(1).parse()?, -1);
-        }
-        Ok(())
-    }
 }
 
 impl WriteTx for Tx<'_> {
@@ -88,17 +73,16 @@ impl WriteTx for Tx<'_> {
         if sequence == 0 {
             return Ok(None);
         }
-        self.count(&row.context, State::Pending, 1);
+        self.uncounted.add(&row.context, State::Pending, 1);
         self.announce(&row.context).map(|()| Some(sequence))
     }
 
-    fn update(&mut self, row: &Row) -> Result<()> {
-        // The subquery reads the snapshot from before the update.
+    fn update(&mut self, was: State, row: &Row) -> Result<()> {
         let sql = "UPDATE midturn_inputs SET priority = $2, state = $3, changed_at = $4, expires_at = $5, owner = $6, \
                    deliveries = $7, failures = $8, size = $9, reason = $10, text = CASE WHEN $11 THEN text END, \
                    metadata = CASE WHEN $11 THEN metadata END, attachments = CASE WHEN $11 THEN attachments END \
-                   WHERE sequence = $1 RETURNING context_id, (SELECT state FROM midturn_inputs WHERE sequence = $1)";
-        let before = self.session.query(
+                   WHERE sequence = $1";
+        self.session.run(
             sql,
             &[
                 &(row.sequence as i64),
@@ -114,8 +98,8 @@ impl WriteTx for Tx<'_> {
                 &row.state.keeps_content(),
             ],
         )?;
-        self.count(&row.context, row.state, before.len() as i64);
-        self.count_out(&before)
+        self.uncounted.follow(was, row);
+        Ok(())
     }
 
     fn set_content(&mut self, sequence: u64, content: &Content<'_>) -> Result<()> {
@@ -126,9 +110,7 @@ impl WriteTx for Tx<'_> {
     }
 
     fn delete(&mut self, sequence: u64) -> Result<()> {
-        let sql = "DELETE FROM midturn_inputs WHERE sequence = $1 RETURNING context_id, state";
-        let before = self.session.query(sql, &[&(sequence as i64)])?;
-        self.count_out(&before)
+        self.session.run("DELETE FROM midturn_inputs WHERE sequence = $1", &[&(sequence as i64)])
     }
 
     fn set_control(&mut self, id: &ContextId, control: &Control) -> Result<()> {

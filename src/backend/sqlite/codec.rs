@@ -27,7 +27,9 @@ macro_rules! select_contexts {
         concat!(
             "SELECT context_id, pending, claimed, paused, unfinished, failures, last_error, retry_at, \
              suspended_until, place_priority, place_ticket, turn_owner, turn_token, turn_since, turn_command, \
-             turn_stopped, CASE WHEN pending > 0 THEN (SELECT count(*) FROM midturn_inputs \
+             turn_stopped, CASE WHEN pending > 0 AND EXISTS (SELECT 1 FROM midturn_inputs \
+             INDEXED BY midturn_inputs_by_context_expiry WHERE context_id = c.context_id AND state = 'pending' \
+             AND expires_at IS NOT NULL) THEN (SELECT count(*) FROM midturn_inputs \
              INDEXED BY midturn_inputs_by_context_expiry WHERE context_id = c.context_id AND state = 'pending' \
              AND expires_at <= ?1) END FROM midturn_context_state AS c ",
             $rest
@@ -119,8 +121,9 @@ pub fn context(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Option<Con
             owner.map(|owner| TurnRow { owner, token, since, command, stopped })
         },
     };
-    let overdue = columns.get::<Option<u64>>().unwrap_or(0);
-    Some(ContextRow { id, pending: pending.saturating_sub(overdue), claimed, control })
+    let overdue = columns.get::<Option<u64>>();
+    let pending = pending.saturating_sub(overdue.unwrap_or(0));
+    Some(ContextRow { id, pending, can_expire: overdue.is_some(), claimed, control })
 }
 
 pub fn millis(span: Option<Duration>) -> Option<i64> {

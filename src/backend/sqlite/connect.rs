@@ -95,8 +95,7 @@ fn prepare(path: &Path, options: &SqliteOptions) -> Result<Connection> {
             _ => translate(error),
         }
     })?;
-    let version = schema::version(&connection)?;
-    if version == 0 && !options.create {
+    if schema::version(&connection)? == 0 && !options.create {
         return Err(Error::storage("it holds no midturn queue"));
     }
     if pragma::<String>(&connection, "encoding")? != "UTF-8" {
@@ -111,7 +110,7 @@ fn prepare(path: &Path, options: &SqliteOptions) -> Result<Connection> {
     if pragma::<String>(&connection, "journal_mode = WAL")? != "wal" {
         return Err(Error::storage("its file system does not support SQLite's WAL mode"));
     }
-    schema::migrate(&connection, version)?;
+    schema::migrate(&connection)?;
     Ok(connection)
 }
 

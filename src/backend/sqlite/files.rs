@@ -9,10 +9,11 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::errors::from_io;
+use super::stat::{Identity, Parent, stat};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
-/// A read trusts a check for this long, so that a loop of empty claims does not pay for one each.
+/// A full check is trusted for this long, so that a tight loop does not pay for one at each call.
 const RECENTLY: Duration = Duration::from_millis(1);
 
 pub struct Files {
@@ -20,6 +21,7 @@ pub struct Files {
     pub wal: PathBuf,
     /// Where the lock files live.
     pub folder: PathBuf,
+    pub parent: Parent,
     identities: [(PathBuf, Identity); 3],
     checked: Mutex<Option<Instant>>,
 }
@@ -44,14 +46,38 @@ impl Files {
             identities: [identify("")?, identify("-wal")?, identify("-shm")?],
             wal: beside(&database, "-wal"),
             folder: beside(&database, "-midturn"),
+            parent: Parent::of(&database)
+                .map_err(|error| from_io("open the database's folder", error))?,
             database,
             checked: Mutex::new(None),
         })
     }
 
-    /// Fails if a file is not the one that was opened.
+    /// Fails if a path no longer leads to the file that was opened.
     pub fn check(&self) -> Result<Lengths> {
-        let length = |(path, identity): &(PathBuf, Identity)| match stat(path) {
+        self.length(&self.identities[2], stat)?;
+        self.lengths(stat)
+    }
+
+    /// As [`Self::check`], except that the two files which hold data are looked at every time.
+    pub fn check_before_write(&self) -> Result<Lengths> {
+        self.check_lately()?;
+        self.lengths(|path| self.parent.stat(path))
+    }
+
+    fn lengths(&self, stat: impl Fn(&Path) -> io::Result<(Identity, u64)>) -> Result<Lengths> {
+        Ok(Lengths {
+            database: self.length(&self.identities[0], &stat)?,
+            wal: self.length(&self.identities[1], &stat)?,
+        })
+    }
+
+    fn length(
+        &self,
+        (path, identity): &(PathBuf, Identity),
+        stat: impl Fn(&Path) -> io::Result<(Identity, u64)>,
+    ) -> Result<u64> {
+        match stat(path) {
             Ok((found, length)) if found == *identity => Ok(length),
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(from_io("look at the database", error))
@@ -60,10 +86,7 @@ impl Files {
                 *lock(&self.checked) = None;
                 Err(Error::FileMoved(path.clone()))
             }
-        };
-        let [database, wal, shm] = &self.identities;
-        let lengths = Lengths { database: length(database)?, wal: length(wal)? };
-        length(shm).map(|_| lengths)
+        }
     }
 
     /// Opens or creates a file in the folder of lock files, and the folder too.
@@ -127,29 +150,4 @@ pub fn private() -> OpenOptions {
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true);
     options
-}
-
-/// A device and an inode. While a file is open, no other can have them.
-pub type Identity = (u64, u64);
-
-/// Asks for no times: since Linux 6.13 that makes the next write dirty the inode, and its sync slow.
-#[cfg(target_os = "linux")]
-pub fn stat(path: &Path) -> io::Result<(Identity, u64)> {
-    use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
-
-    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::INO | StatxFlags::SIZE)?;
-    Ok(((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino), found.stx_size))
-}
-
-#[cfg(all(unix, not(target_os = "linux")))]
-pub fn stat(path: &Path) -> io::Result<(Identity, u64)> {
-    use std::os::unix::fs::MetadataExt;
-
-    fs::metadata(path).map(|found| ((found.dev(), found.ino()), found.len()))
-}
-
-/// Windows does not let a file that SQLite has open be deleted or moved.
-#[cfg(not(unix))]
-pub fn stat(path: &Path) -> io::Result<(Identity, u64)> {
-    fs::metadata(path).map(|found| ((0, 0), found.len()))
 }

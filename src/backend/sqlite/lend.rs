@@ -5,16 +5,31 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
 use super::errors::translate;
 use crate::error::{Error, Result};
 
-/// The hooks stay installed, because installing an authorizer expires every cached statement.
-pub struct Fence(Arc<AtomicBool>);
+/// Until it is first lent, the connection runs no triggers: counting once for each transaction is
+/// far cheaper than once for each row. The caller's SQL needs its triggers, and hooks to fence it
+/// in. Both then stay on, because changing either expires every cached statement.
+pub struct Fence(Option<Arc<AtomicBool>>);
 
 impl Fence {
-    pub fn install(connection: &mut Connection) -> Result<Self> {
+    pub fn new(connection: &Connection) -> Result<Self> {
+        connection
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)
+            .map_err(translate)?;
+        Ok(Self(None))
+    }
+
+    /// Whether triggers are on, and so keep the counts.
+    pub fn has_lent(&self) -> bool {
+        self.0.is_some()
+    }
+
+    fn install(connection: &mut Connection) -> Result<Arc<AtomicBool>> {
         let is_up = Arc::new(AtomicBool::new(false));
         let up = is_up.clone();
         let authorize = move |context: AuthContext<'_>| match context.action {
@@ -31,20 +46,25 @@ impl Fence {
         // A conflict can still roll the transaction back. What runs after that must not commit.
         let up = is_up.clone();
         connection.commit_hook(Some(move || up.load(Ordering::Relaxed))).map_err(translate)?;
-        Ok(Self(is_up))
+        connection
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, true)
+            .map_err(translate)?;
+        Ok(is_up)
     }
 
     pub fn around(
-        &self,
+        &mut self,
         connection: &mut Connection,
         work: &mut dyn FnMut(&mut dyn Any),
     ) -> Result<()> {
+        let is_up = self.0.clone().map_or_else(|| Self::install(connection), Ok)?;
+        let is_up = self.0.insert(is_up);
         // A savepoint can open a new transaction, so being in one afterwards proves nothing.
         let mark = |connection: &Connection, sql| connection.prepare_cached(sql)?.execute(());
         mark(connection, "SAVEPOINT midturn_lent").map_err(translate)?;
-        self.0.store(true, Ordering::Relaxed);
+        is_up.store(true, Ordering::Relaxed);
         work(connection);
-        self.0.store(false, Ordering::Relaxed);
+        is_up.store(false, Ordering::Relaxed);
         match mark(connection, "RELEASE midturn_lent") {
             Ok(_) => Ok(()),
             Err(_) => Err(Error::AckWith(Arc::new(std::io::Error::other(

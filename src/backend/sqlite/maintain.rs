@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 
+use super::codec;
 use super::connect::{self, pragma};
 use super::errors::{from_io, translate};
 use super::files::{self, Files};
 use super::owners::Owners;
-use super::read::column;
+use super::sql::{column, query};
 use super::wal::checkpoint;
 use super::writer::Writer;
 use crate::backend::MISCOUNTED;
@@ -30,7 +31,7 @@ pub fn compact(writer: &mut Writer, owners: &Owners, now: bool) -> Result<bool> 
         let free_pages = || pragma::<u64>(connection, "freelist_count");
         let before = free_pages()?;
         // Does nothing in a file that was not created by midturn, and so has no auto_vacuum.
-        super::read::query(connection, "PRAGMA incremental_vacuum(256)", (), |_| Ok(None::<()>))?;
+        query(connection, "PRAGMA incremental_vacuum(256)", (), |_| Ok(None::<()>))?;
         has_more = (1..before).contains(&free_pages()?);
         if !has_more {
             owners.sweep();
@@ -89,6 +90,15 @@ pub fn check(connection: &Connection) -> Result<Vec<String>> {
         found => found?,
     };
     problems.retain(|problem| problem != "ok");
+    if problems.is_empty() {
+        let sql = "SELECT context_id, hex(context_id) FROM midturn_context_state WHERE pending + claimed > 0";
+        problems = query(connection, sql, (), |row| {
+            let hex = || row.get::<_, String>(1).unwrap_or_default();
+            Ok(codec::context(row, None)
+                .is_none()
+                .then(|| format!("context x'{}' has an unreadable id", hex())))
+        })?;
+    }
     if !problems.is_empty() {
         return Ok(problems);
     }

@@ -10,6 +10,9 @@ mod news;
 mod owners;
 mod read;
 mod schema;
+mod search;
+mod sql;
+mod stat;
 mod wal;
 mod write;
 mod writer;
@@ -23,7 +26,8 @@ use self::connect::Readers;
 use self::files::Files;
 use self::news::Subscription;
 use self::owners::Owners;
-use self::read::{Tx, run};
+use self::read::Tx;
+use self::sql::{roll_back, run};
 use self::writer::Writer;
 use crate::error::Result;
 use crate::repository::{Commit, MessageQueueRepository, ReadTx, Waker, WriteTx};
@@ -127,7 +131,7 @@ impl MessageQueueRepository for SqliteRepository {
         let connection = self.readers.get()?;
         run(&connection, "BEGIN", ())?;
         work(&mut Tx::new(&*connection, &self.owners));
-        read::roll_back(&connection)
+        roll_back(&connection)
     }
 
     fn write(&self, how: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {

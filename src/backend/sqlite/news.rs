@@ -15,7 +15,7 @@ use rusqlite::Connection;
 use super::connect::Readers;
 use super::files::Files;
 use super::owners::{is_locked, is_owner_file};
-use super::read::{number, query, run};
+use super::sql::{number, query, run};
 use super::write::LAST_SEQUENCE;
 use crate::backend::Stirred;
 use crate::error::{Error, Result};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::errors::from_io;
-use super::files::{Files, stat};
+use super::files::Files;
 use crate::error::Result;
 use crate::repository::OwnerId;
 use crate::sync::lock;
@@ -34,7 +34,10 @@ impl Owners {
     /// it under the write lock, or a sweep could delete the file before it is locked.
     pub fn own(&self) -> Result<OwnerId> {
         let mut own = lock(&self.own);
-        if let Some(held) = own.as_ref().filter(|held| held.exists()) {
+        let is_gone = |path| {
+            self.files.parent.stat(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        };
+        if let Some(held) = own.as_ref().filter(|held| !is_gone(&held.path)) {
             return Ok(held.id);
         }
         self.sweep();
@@ -46,8 +49,8 @@ impl Owners {
     }
 
     pub fn is_alive(&self, owner: OwnerId) -> bool {
-        let own = lock(&self.own).as_ref().filter(|held| held.id == owner).map(Held::exists);
-        own.unwrap_or_else(|| is_locked(&self.files.folder.join(name(owner))))
+        let is_own = lock(&self.own).as_ref().is_some_and(|held| held.id == owner);
+        is_own || is_locked(&self.files.folder.join(name(owner)))
     }
 
     /// Deletes the files of the dead. Call it under the write lock.
@@ -81,12 +84,6 @@ pub fn is_locked(path: &Path) -> bool {
             Err(TryLockError::WouldBlock | TryLockError::Error(_)) => true,
         },
         Err(error) => error.kind() != ErrorKind::NotFound,
-    }
-}
-
-impl Held {
-    fn exists(&self) -> bool {
-        !stat(&self.path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
     }
 }
 

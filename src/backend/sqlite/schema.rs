@@ -19,8 +19,9 @@ pub fn version(connection: &Connection) -> Result<u32> {
     migrations_after(version, MIGRATIONS).map(|_| version)
 }
 
-pub fn migrate(connection: &Connection, seen: u32) -> Result<()> {
-    if migrations_after(seen, MIGRATIONS)?.is_empty() {
+/// Its first read also opens the WAL of a file that has only just been switched to one.
+pub fn migrate(connection: &Connection) -> Result<()> {
+    if migrations_after(version(connection)?, MIGRATIONS)?.is_empty() {
         return Ok(());
     }
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)

@@ -9,7 +9,7 @@ use rusqlite::Connection;
 
 use super::connect::pragma;
 use super::errors::translate;
-use super::read::query;
+use super::sql::query;
 use crate::error::Result;
 
 /// The WAL is checkpointed at this size. From four times that, the checkpoint waits for readers,
@@ -47,7 +47,9 @@ impl Wal {
         let pages = self.pages.swap(0, Ordering::Relaxed);
         if pages >= self.insist_at {
             // A reader that outlasts this is tried again later, not at every commit.
-            let restarted = insist(connection, "RESTART")?;
+            // After a huge transaction, its own caller pays for giving the space back, not the next.
+            let restarted =
+                insist(connection, if pages > 8 * self.step { "TRUNCATE" } else { "RESTART" })?;
             self.insist_at =
                 if restarted { 4 * self.step } else { pages.saturating_add(self.step) };
         } else if pages >= self.step {

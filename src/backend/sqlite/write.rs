@@ -8,25 +8,42 @@ use uuid::Uuid;
 
 use super::codec::millis;
 use super::lend::Fence;
-use super::read::{Tx, number, run};
+use super::read::Tx;
+use super::sql::{number, run};
 use crate::backend::Stirred;
 use crate::error::Result;
-use crate::model::ContextId;
+use crate::model::{ContextId, State};
 use crate::repository::{Content, Control, OwnerId, Row, Settings, WriteTx};
+
+/// What need not be read again until another connection writes.
+#[derive(Default)]
+pub struct Known {
+    last_sequence: Option<u64>,
+    registered: Option<OwnerId>,
+    pub keeps_total: Option<bool>,
+}
 
 /// The writing connection, for the length of one transaction.
 pub struct Session<'a> {
     connection: &'a mut Connection,
-    fence: &'a Fence,
-    /// The highest sequence so far, once it has been needed.
-    last_sequence: Option<u64>,
+    fence: &'a mut Fence,
+    is_undisturbed: bool,
+    pub known: Known,
     pub inserted: bool,
     pub announced: Stirred,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(connection: &'a mut Connection, fence: &'a Fence) -> Self {
-        Self { connection, fence, last_sequence: None, inserted: false, announced: Stirred::new() }
+    pub fn new(connection: &'a mut Connection, fence: &'a mut Fence, known: Option<Known>) -> Self {
+        let (is_undisturbed, known) = (known.is_some(), known.unwrap_or_default());
+        Self {
+            connection,
+            fence,
+            is_undisturbed,
+            known,
+            inserted: false,
+            announced: Stirred::new(),
+        }
     }
 }
 
@@ -41,11 +58,20 @@ impl Deref for Session<'_> {
 pub const LAST_SEQUENCE: &str = "SELECT max(deleted_sequence, coalesce((SELECT max(sequence) FROM midturn_inputs), 0)) \
                                  FROM midturn_settings WHERE id = 1";
 
+const ERASE: &str = "DELETE FROM midturn_contents WHERE sequence = ?";
+
 // `OR FAIL` spares SQLite a journal for undoing the one statement. It is safe because any error
 // rolls the whole transaction back.
 impl WriteTx for Tx<'_, Session<'_>> {
+    fn is_undisturbed(&self) -> bool {
+        self.connection.is_undisturbed
+    }
+
     fn owner(&mut self) -> Result<(OwnerId, bool)> {
         let owner = self.owners.own()?;
+        if self.connection.known.registered.replace(owner) == Some(owner) {
+            return Ok((owner, false));
+        }
         let sql = "INSERT OR IGNORE INTO midturn_owners VALUES (?, ?)";
         Ok((owner, run(&self.connection, sql, (owner.0, std::process::id()))? > 0))
     }
@@ -56,8 +82,10 @@ impl WriteTx for Tx<'_, Session<'_>> {
 
     fn insert(&mut self, row: &Row, content: &Content<'_>) -> Result<Option<u64>> {
         let session = &mut self.connection;
-        let sequence =
-            1 + session.last_sequence.map_or_else(|| number(session, LAST_SEQUENCE, ()), Ok)?;
+        let sequence = 1 + session
+            .known
+            .last_sequence
+            .map_or_else(|| number(session, LAST_SEQUENCE, ()), Ok)?;
         let sql = "INSERT OR FAIL INTO midturn_inputs (sequence, uuid, context_id, source, is_command, enqueued_at, \
                    ttl_ms, priority, changed_at, expires_at, size) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) \
                    ON CONFLICT (uuid) DO NOTHING";
@@ -78,12 +106,15 @@ impl WriteTx for Tx<'_, Session<'_>> {
         if run(session, sql, values)? == 0 {
             return Ok(None);
         }
-        session.last_sequence = Some(sequence);
+        session.known.last_sequence = Some(sequence);
         session.inserted = true;
+        if !session.fence.has_lent() {
+            self.uncounted.add(&row.context, State::Pending, 1);
+        }
         self.set_content(sequence, content).map(|()| Some(sequence))
     }
 
-    fn update(&mut self, row: &Row) -> Result<()> {
+    fn update(&mut self, was: State, row: &Row) -> Result<()> {
         let sql = "UPDATE OR FAIL midturn_inputs SET priority = ?, state = ?, changed_at = ?, expires_at = ?, \
                    owner = ?, deliveries = ?, failures = ?, size = ?, reason = ? WHERE sequence = ?";
         let values = (
@@ -99,12 +130,11 @@ impl WriteTx for Tx<'_, Session<'_>> {
             row.sequence,
         );
         run(&self.connection, sql, values)?;
+        if !self.connection.fence.has_lent() {
+            self.uncounted.follow(was, row);
+        }
         if !row.state.keeps_content() {
-            run(
-                &self.connection,
-                "DELETE FROM midturn_contents WHERE sequence = ?",
-                [row.sequence],
-            )?;
+            run(&self.connection, ERASE, [row.sequence])?;
         }
         Ok(())
     }
@@ -117,7 +147,11 @@ impl WriteTx for Tx<'_, Session<'_>> {
     }
 
     fn delete(&mut self, sequence: u64) -> Result<()> {
-        run(&self.connection, "DELETE FROM midturn_inputs WHERE sequence = ?", [sequence]).map(drop)
+        let remember = "UPDATE midturn_settings SET deleted_sequence = ?1 \
+                        WHERE deleted_sequence < ?1 AND ?1 = (SELECT max(sequence) FROM midturn_inputs)";
+        [remember, "DELETE FROM midturn_inputs WHERE sequence = ?", ERASE]
+            .iter()
+            .try_for_each(|sql| run(&self.connection, sql, [sequence]).map(drop))
     }
 
     fn set_control(&mut self, id: &ContextId, control: &Control) -> Result<()> {
@@ -148,14 +182,19 @@ impl WriteTx for Tx<'_, Session<'_>> {
     }
 
     fn forget(&mut self, id: &ContextId) -> Result<()> {
+        self.store_counts()?;
         let sql = "DELETE FROM midturn_context_state \
                    WHERE context_id = ?1 AND NOT EXISTS (SELECT 1 FROM midturn_inputs WHERE context_id = ?1)";
         run(&self.connection, sql, [id.as_str()]).map(drop)
     }
 
     fn set_settings(&mut self, Settings { policy, trim_due }: &Settings) -> Result<()> {
+        self.store_counts()?;
+        self.keeps_total = None;
         let sql = "UPDATE midturn_settings SET ttl_ms = ?, cap = ?, total_cap = ?, overflow = ?, max_failures = ?, \
-                   retention_ms = ?, trim_due = ?";
+                   retention_ms = ?, trim_due = ?, \
+                   live = CASE WHEN total_cap IS NULL AND ?3 IS NOT NULL \
+                   THEN (SELECT total(pending + claimed) FROM midturn_context_state) ELSE live END";
         let values = (
             millis(policy.ttl),
             policy.cap,
@@ -174,7 +213,10 @@ impl WriteTx for Tx<'_, Session<'_>> {
     }
 
     fn lend(&mut self, work: &mut dyn FnMut(&mut dyn Any)) -> Result<()> {
-        let Session { connection, fence, .. } = &mut self.connection;
+        self.store_counts()?;
+        self.keeps_total = None;
+        let Session { connection, fence, known, .. } = &mut self.connection;
+        *known = Known::default();
         fence.around(connection, work)
     }
 }

@@ -5,19 +5,23 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, FileControl};
 
 use super::errors::translate;
 use super::files::{Files, Lengths};
 use super::lend::Fence;
 use super::news::{self, Bell};
 use super::owners::Owners;
-use super::read::{Tx, roll_back, run};
+use super::read::Tx;
+use super::sql::{roll_back, run};
 use super::wal::Wal;
-use super::write::Session;
+use super::write::{Known, Session};
 use super::{Durability, SqliteOptions, maintain};
 use crate::error::{Error, Result};
 use crate::repository::{Commit, WriteTx};
+
+/// How long a writer may go on committing before it looks whether other processes wait.
+const TURN: Duration = Duration::from_millis(1);
 
 pub struct Writer {
     pub connection: Connection,
@@ -28,6 +32,10 @@ pub struct Writer {
     bell: Bell,
     /// Writers that wait for the write lock hold a shared lock on this file.
     waiting: File,
+    /// When a look last found none of them.
+    was_alone: Option<Instant>,
+    /// What the last commit knew, and the version of the data that it left.
+    known: Option<(Known, u32)>,
     /// Whether the connection is set to sync its commits.
     syncs: bool,
     /// How long the files were at the last write.
@@ -43,13 +51,15 @@ impl Writer {
         options: SqliteOptions,
     ) -> Result<Self> {
         connection.busy_timeout(Duration::ZERO).map_err(translate)?;
-        connection.execute_batch("PRAGMA cache_size = -4096").map_err(translate)?;
+        connection.execute_batch("PRAGMA cache_size = -2048").map_err(translate)?;
         Ok(Self {
             wal: Wal::take_over(&mut connection)?,
-            fence: Fence::install(&mut connection)?,
+            fence: Fence::new(&connection)?,
             bell: Bell::open(&files)?,
             waiting: files.open_in_folder("waiting")?,
             lengths: files.check()?,
+            was_alone: None,
+            known: None,
             syncs: true,
             broken: None,
             connection,
@@ -65,14 +75,21 @@ impl Writer {
         work: &mut dyn FnMut(&mut dyn WriteTx) -> bool,
     ) -> Result<()> {
         let syncs = how == Commit::Durable && self.options.durability == Durability::PowerSafe;
-        let mut has_news = false;
+        let (mut has_news, mut known) = (false, None);
         self.locked(syncs, |writer| {
             let changes = writer.connection.total_changes();
-            let mut tx = Tx::new(Session::new(&mut writer.connection, &writer.fence), owners);
+            let version = writer.data_version()?;
+            let before =
+                writer.known.take().filter(|(_, left)| *left == version).map(|(known, _)| known);
+            let mut tx =
+                Tx::new(Session::new(&mut writer.connection, &mut writer.fence, before), owners);
+            tx.keeps_total = tx.connection.known.keeps_total;
             if !work(&mut tx) {
                 return Ok(false);
             }
-            let session = tx.connection;
+            tx.store_counts()?;
+            let mut session = tx.connection;
+            session.known.keeps_total = tx.keeps_total;
             has_news = session.inserted || !session.announced.is_empty();
             news::record(&session, &session.announced)?;
             // A commit with no change does not sync, yet what it saw may be a dead process's last
@@ -80,13 +97,25 @@ impl Writer {
             if syncs && session.total_changes() == changes {
                 run(&session, "UPDATE midturn_settings SET syncs = syncs + 1", ())?;
             }
+            known = Some(session.known);
             Ok(true)
         })?;
+        self.known = known.zip(self.data_version().ok());
         if has_news {
             self.bell.ring();
         }
         self.tend_wal();
         Ok(())
+    }
+
+    /// Changes with each commit that this connection has made or seen. It sees those of others only
+    /// when it begins a transaction.
+    fn data_version(&self) -> Result<u32> {
+        let mut version = 0;
+        self.connection
+            .file_control(None::<&str>, FileControl::DataVersion(&mut version))
+            .map_err(translate)?;
+        Ok(version)
     }
 
     /// Runs `work` under the write lock, and commits if it says so.
@@ -126,7 +155,7 @@ impl Writer {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
-        let checked = self.files.check().and_then(|now| {
+        let checked = self.files.check_before_write().and_then(|now| {
             if now.database < self.lengths.database || now.wal < self.lengths.wal {
                 maintain::explain_shrinking(
                     &self.connection,
@@ -145,8 +174,15 @@ impl Writer {
     /// SQLite's own busy handler sleeps so long that a steady writer starves the others. Here a
     /// writer that finds others waiting joins them, and all try again at short intervals.
     fn begin(&mut self, syncs: bool) -> Result<()> {
-        if self.waiting.try_lock().is_ok() {
-            let _ = self.waiting.unlock();
+        if self.was_alone.is_none_or(|when| when.elapsed() > TURN) {
+            self.was_alone = self
+                .waiting
+                .try_lock()
+                .ok()
+                .and_then(|()| self.waiting.unlock().ok())
+                .map(|()| Instant::now());
+        }
+        if self.was_alone.is_some() {
             match self.try_begin(syncs) {
                 Err(Error::Busy) => {}
                 done => return done,
@@ -168,6 +204,7 @@ impl Writer {
             }
         };
         let _ = self.waiting.unlock();
+        self.was_alone = Some(Instant::now());
         result
     }
 

@@ -1,0 +1,42 @@
+//! Every call and command on small and large files, and the costs that must stay flat.
+//!
+//! `cargo bench --bench scale` runs every section but `postgres`; name sections after `--` to run
+//! only those. It needs Linux, about 3 GB of disk and a few minutes.
+
+mod bulk;
+mod calls;
+mod commands;
+mod flat;
+mod postgres;
+mod support;
+
+const SECTIONS: [(&str, fn()); 9] = [
+    ("calls", calls::on_each_file),
+    ("commands", commands::on_each_file),
+    ("texts", bulk::text_sizes),
+    ("bulk", bulk::throughput),
+    ("flat", flat::costs),
+    ("reaping", flat::reaping),
+    ("idle", flat::idle),
+    ("processes", flat::processes),
+    ("postgres", postgres::rates),
+];
+
+fn main() {
+    let arguments: Vec<String> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [role, file] = &arguments[..]
+        && role == "writer"
+    {
+        return flat::writer(file.as_ref());
+    }
+    for (name, section) in SECTIONS {
+        if arguments.iter().any(|argument| argument == name)
+            || (arguments.is_empty() && name != "postgres")
+        {
+            println!("\n## {name}\n");
+            section();
+        }
+    }
+    let _ = std::fs::remove_dir_all(support::folder());
+}
