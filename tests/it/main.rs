@@ -1,4 +1,23 @@
 //! Tests of the public API and the programs, in one binary so that they link once.
 
+mod ack_with;
+mod asynchronous;
+mod browser;
+mod cli;
 mod contract;
+mod damage;
+mod examples;
+mod format;
+mod hand_edits;
+mod import;
+mod inputs;
+mod kills;
+mod model;
+mod observing;
+mod opening;
+mod postgres;
+mod processes;
+mod prompt;
+mod shell;
+mod space;
 mod support;

@@ -1,0 +1,120 @@
+//! The work that runs on the disk, and what must be true of any state that it leaves.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use midturn::rusqlite::Connection;
+use midturn::{
+    Admission, Claim, ContextId, Durability, Filter, MessageQueueManager, Priority, QueuedInput,
+    Result, SqliteRepository, State,
+};
+
+use crate::image::Image;
+use crate::shim::{Disk, Step};
+
+pub fn open(file: &Path, durability: Durability) -> Result<MessageQueueManager> {
+    MessageQueueManager::builder()
+        .reap_every(None)
+        .build(SqliteRepository::options().durability(durability).open(file)?)
+}
+
+/// The text follows from the uuid, so that a wrong byte shows.
+fn text(uuid: midturn::Uuid) -> String {
+    let dice = uuid.as_bytes()[15];
+    uuid.to_string().repeat(if dice < 16 { 400 } else { usize::from(dice % 16) + 1 })
+}
+
+pub struct Agent<'a> {
+    pub disk: &'a Disk,
+    pub queue: &'a MessageQueueManager,
+    pub random: fastrand::Rng,
+}
+
+impl Agent<'_> {
+    fn input(&mut self, context: &ContextId) -> Result<QueuedInput> {
+        let uuid = midturn::Uuid::from_u128(self.random.u128(..));
+        QueuedInput::builder(context, text(uuid)).uuid(uuid).build()
+    }
+
+    /// One random piece of work. The disk's record notes each promise as it is made.
+    pub fn step(&mut self) -> Result<()> {
+        let context = ContextId::new(["main", "sub"][self.random.usize(..2)])?;
+        let inputs = vec![self.input(&context)?, self.input(&context)?];
+        let uuids: Vec<_> = inputs.iter().map(QueuedInput::uuid).collect();
+        let stored = |count: usize| {
+            self.disk.state().steps.extend(uuids[..count].iter().copied().map(Step::Stored))
+        };
+        match self.random.u8(..20) {
+            0 => self.queue.reap().map(drop),
+            1..4 => self.queue.enqueue_all(inputs).map(|_| stored(2)),
+            4..10 => self.queue.enqueue(inputs[0].clone()).map(|_| stored(1)),
+            10..12 => self.queue.claim(&Filter::context(&context), Priority::Next)?.release(),
+            12..17 => {
+                self.save(self.queue.claim(&Filter::context(&context).limit(2), Priority::Next)?)
+            }
+            _ => {
+                let Admission::Engaged(mut turn) =
+                    self.queue.submit(inputs[0].clone()).inspect(|_| stored(1))?
+                else {
+                    return Ok(());
+                };
+                self.save(turn.take_seed())?;
+                turn.finish()?.map_or(Ok(()), |next| next.suspend(None))
+            }
+        }
+    }
+
+    /// Half of the acks write a transcript, and the rest can share a commit.
+    fn save(&self, claim: Claim) -> Result<()> {
+        let uuids: Vec<_> = claim.inputs().iter().map(QueuedInput::uuid).collect();
+        if claim.inputs().iter().any(|input| input.context().as_str() == "main") {
+            claim.ack_with(|db: &mut Connection| {
+                db.execute("CREATE TABLE IF NOT EXISTS transcript (uuid)", ())?;
+                uuids.iter().try_for_each(|uuid| {
+                    db.execute("INSERT INTO transcript VALUES (?)", [uuid.to_string()]).map(drop)
+                })
+            })?;
+        } else {
+            claim.ack()?;
+        }
+        self.disk.state().steps.extend(uuids.into_iter().map(Step::Acked));
+        Ok(())
+    }
+}
+
+/// Opens a file, and says which promise of `image` it breaks, if any.
+pub fn broken_promise(file: &Path, image: &Image) -> Option<String> {
+    let queue = open(file, Durability::Relaxed).unwrap();
+    assert_eq!(queue.check().unwrap(), [""; 0]);
+    let returned = queue.claim(&Filter::all(), Priority::Next).unwrap();
+    assert!(returned.inputs().iter().all(|input| input.text() == text(input.uuid())));
+    drop(returned);
+
+    let (waiting, history) =
+        (queue.snapshot().unwrap(), queue.history(midturn::Contexts::All, 0, usize::MAX).unwrap());
+    assert!(history.iter().all(|record| record.state == State::Acked));
+    let in_main = history.iter().filter(|record| record.input.context().as_str() == "main");
+    let mut expected: Vec<_> = in_main.map(|record| record.input.uuid().to_string()).collect();
+    expected.sort();
+    let read = |db: Connection| {
+        db.prepare("SELECT uuid FROM transcript ORDER BY 1")?
+            .query_map((), |row| row.get(0))?
+            .collect()
+    };
+    let transcript: Vec<String> = Connection::open(file).and_then(read).unwrap_or_default();
+    assert_eq!(transcript, expected, "the transcript and the acks did not commit together");
+
+    let acked = BTreeSet::from_iter(history.iter().map(|record| record.input.uuid()));
+    let known =
+        BTreeSet::from_iter(waiting.iter().map(QueuedInput::uuid).chain(acked.iter().copied()));
+    let lost = image
+        .stored
+        .difference(&known)
+        .next()
+        .map(|uuid| format!("acknowledged input {uuid} is lost"));
+    lost.or(image
+        .acked
+        .difference(&acked)
+        .next()
+        .map(|uuid| format!("the ack of {uuid} is undone")))
+}

@@ -1,0 +1,179 @@
+//! The `tokio` wrappers.
+
+use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Duration;
+
+use midturn::rusqlite::Connection;
+use midturn::tokio::{MessageQueueManager, Turn};
+use midturn::{
+    Admission, Contexts, Edit, Interrupt, Priority, QueueMetricsInterceptor, Result, State, Stop,
+};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_turn_is_steered_stopped_and_measured() -> Result<()> {
+    let place = Place::new();
+    let (queue, main) = (MessageQueueManager::open(&place.file).await?, id("main"));
+    let Admission::Engaged(mut turn) = queue.submit(input("first")).await? else {
+        panic!("it was idle")
+    };
+    let metrics = QueueMetricsInterceptor::new(queue.as_sync());
+    let work = async {
+        turn.take_seed()
+            .ack_with(|db: &mut Connection| db.execute("CREATE TABLE transcript (text)", ()))
+            .await?;
+        let (signal, uuid) = (turn.signal(), queue.enqueue(input("a")).await?.uuid());
+        let (raised, edited) = tokio::join!(
+            signal.wait(PATIENCE),
+            queue.edit(uuid, Edit::new().priority(Priority::Now))
+        );
+        assert_eq!((raised?, edited?.priority()), (Some(Interrupt::Urgent), Priority::Now));
+        turn.steer().await?.ack().await
+    };
+    metrics.intercept_async(&main, work).await?;
+    assert_eq!((metrics.executions_observed(), metrics.drained_during_executions()), (1, 2));
+
+    queue.enqueue(input("b")).await?;
+    assert!(queue.interrupt(&main, Stop::Keep).await?);
+    assert_eq!(turn.signal().check().await?, Some(Interrupt::Stopped));
+    turn.finish().await?.expect("b waits").suspend(None).await?;
+    let mut resumed = queue.next_turn(Contexts::All, PATIENCE).await?.expect("it was suspended");
+    assert!(resumed.is_resumed() && texts(resumed.take_seed().inputs()) == ["b"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_drop_does_not_wait_for_the_database() -> Result<()> {
+    let place = Place::new();
+    let queue = MessageQueueManager::open(&place.file).await?;
+    queue.enqueue_all(vec![input("a"), input("b")]).await?;
+    let first = queue.claim(&main_filter().limit(1), Priority::Next).await?;
+    let turn = queue.begin_turn(&id("main")).await?;
+
+    let hog = place.sql();
+    hog.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let start = std::time::Instant::now();
+    drop((first, turn));
+    assert!(start.elapsed() < Duration::from_secs(10), "it waited out the busy timeout");
+    drop(hog);
+    assert_eq!(texts(queue.claim(&main_filter(), Priority::Next).await?.inputs()), ["a", "b"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_task_that_panics_counts_a_failure() -> Result<()> {
+    let place = Place::new();
+    let queue = MessageQueueManager::open(&place.file).await?;
+    let uuid = queue.enqueue(input("a")).await?.uuid();
+    let claim = queue.claim(&main_filter(), Priority::Next).await?;
+    assert!(tokio::spawn(async move { assert!(claim.is_empty(), "on purpose") }).await.is_err());
+    let _again = queue.claim(&main_filter(), Priority::Next).await?;
+    assert_eq!(queue.status(uuid).await?.map(|record| record.failures), Some(1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn finish_waits_out_a_debounce_and_keeps_the_turn_meanwhile() -> Result<()> {
+    let (place, hour) = (Place::new(), Duration::from_secs(3600));
+    let builder = midturn::MessageQueueManager::builder()
+        .turns(midturn::TurnOptions::default().debounce(hour, hour));
+    let queue = MessageQueueManager::from(builder.open(&place.file)?);
+    let turn = queue.begin_turn(&id("main")).await?.expect("it was idle");
+    queue.enqueue(input("a")).await?;
+    let typing = async {
+        assert!(matches!(queue.submit(input("b")).await?, Admission::Queued(_)));
+        queue
+            .enqueue(
+                midturn::QueuedInput::builder(&id("main"), "c").priority(Priority::Now).build()?,
+            )
+            .await
+    };
+    let (next, _) = tokio::try_join!(turn.finish(), typing)?;
+    assert_eq!(texts(next.expect("input waits").take_seed().inputs()), ["c", "a", "b"]);
+    Ok(())
+}
+
+/// Polls a future so many times at most, and then drops it.
+async fn cut_short<T>(mut polls: u32, future: impl Future<Output = T>) -> Option<T> {
+    let mut future = std::pin::pin!(future);
+    poll_fn(|task| {
+        if polls == 0 {
+            return Poll::Ready(None);
+        }
+        polls -= 1;
+        task.waker().wake_by_ref();
+        std::thread::yield_now();
+        future.as_mut().poll(task).map(Some)
+    })
+    .await
+}
+
+async fn answer(mut next: Option<Turn>) -> Result<()> {
+    while let Some(mut turn) = next {
+        for claim in [turn.take_seed(), turn.steer().await?] {
+            save(claim).await?;
+        }
+        next = turn.finish().await?;
+    }
+    Ok(())
+}
+
+async fn save(claim: midturn::tokio::Claim) -> Result<()> {
+    let uuids: Vec<_> = claim.inputs().iter().map(|input| input.uuid().to_string()).collect();
+    let insert = move |db: &mut Connection| {
+        uuids
+            .iter()
+            .try_for_each(|uuid| db.execute("INSERT INTO transcript VALUES (?)", [uuid]).map(drop))
+    };
+    claim.ack_with(insert).await
+}
+
+#[test]
+fn futures_dropped_at_random_points_lose_nothing_and_strand_nothing() -> Result<()> {
+    let (place, mut random) = (Place::new(), fastrand::Rng::with_seed(setting("MIDTURN_SEED", 1)));
+    let (sync, main, mut stored) = (place.open(), id("main"), BTreeSet::new());
+    sync.update_policy(|policy| policy.max_failures = u32::MAX)?;
+    place.sql().execute_batch("CREATE TABLE transcript (uuid)").unwrap();
+    let queue = MessageQueueManager::from(sync.clone());
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    for _ in 0..1500 {
+        let (input, kind, polls) = (input("x"), random.u8(..4), 1 << random.u32(..9));
+        let work = async {
+            queue.enqueue(input.clone()).await?;
+            stored.insert(input.uuid().to_string());
+            match kind {
+                0 => {
+                    save(queue.wait_and_claim(&main_filter(), Priority::Next, PATIENCE).await?)
+                        .await
+                }
+                1 => answer(queue.next_turn(Contexts::All, PATIENCE).await?).await,
+                2 => answer(queue.begin_turn(&main).await?).await,
+                _ => match queue.submit(input).await? {
+                    Admission::Engaged(turn) => answer(Some(turn)).await,
+                    Admission::Queued(_) => Ok(()),
+                },
+            }
+        };
+        runtime.block_on(cut_short(polls, work)).transpose()?;
+    }
+    // This waits for the blocking calls that were left running. The owner stays alive, so nothing
+    // is freed by its death.
+    drop(runtime);
+
+    let last = sync.begin_turn(&main)?.expect("a turn is stranded");
+    last.finish()?;
+    assert_eq!(
+        (sync.release(&main)?.inputs, sync.stats()?.states[&State::Claimed]),
+        (0, 0),
+        "a claim is stranded"
+    );
+    let found =
+        place.column("SELECT uuid FROM transcript UNION ALL SELECT uuid FROM midturn_pending");
+    let distinct = BTreeSet::from_iter(found.iter().cloned());
+    assert!(distinct.len() == found.len() && distinct.is_superset(&stored) && !stored.is_empty());
+    Ok(())
+}

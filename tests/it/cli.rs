@@ -1,0 +1,206 @@
+//! The command line, as a script and a person use it.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use midturn::testing::ManualClock;
+use midturn::{Interrupt, MessageQueueManager};
+
+use crate::support::*;
+
+fn enqueue(place: &Place, arguments: &str) -> String {
+    place.run(&format!("enqueue --context main {arguments}")).ok().trim().into()
+}
+
+fn waiting(place: &Place) -> Vec<String> {
+    place.run("list --json").field("text")
+}
+
+#[test]
+fn only_init_enqueue_and_import_create_the_file() {
+    let place = Place::new();
+    for command in
+        ["list", "stats", "reap", "check", "policy", "drain --context main", "backup copy"]
+    {
+        place.run(command).fails(1, "does not exist");
+    }
+    finish(&mut place.command("enqueue --context main -"), b"").fails(1, "the text is empty");
+    finish(&mut place.command("enqueue --context main -"), &vec![b'x'; 17 << 20])
+        .fails(1, "16 MiB");
+    assert_eq!(std::fs::read_dir(place.folder.path()).unwrap().count(), 0);
+    assert_eq!(
+        place.run("init").ok() + &place.run("list").ok() + &place.run("drain --context main").ok(),
+        ""
+    );
+}
+
+#[test]
+fn exit_codes_tell_usage_from_failure_from_a_full_queue() {
+    let place = Place::new();
+    finish(place.command("list").env_remove("MIDTURN_DB"), b"").fails(2, "--db FILE or MIDTURN_DB");
+    place
+        .run("enqueue --context main --priority soon a")
+        .fails(2, "possible values: now, next, later");
+    place.run("enqueue --context main --ttl soon a").fails(2, "--ttl");
+    let uuid = enqueue(&place, "--key k a");
+    place.run(&format!("edit {uuid}")).fails(2, "required");
+    place.run(&format!("status {}", midturn::Uuid::nil())).fails(1, "no input has uuid");
+    assert!(place.run("policy --cap 1 --retention 1h").ok().contains("retention     1h"));
+    place.run("enqueue --context main b").fails(3, "cap of 1");
+    assert_eq!(enqueue(&place, "--key k again"), uuid);
+    assert!(place.run("policy --cap off").ok().contains("cap           off"));
+}
+
+#[test]
+fn an_input_can_be_followed_through_its_life() {
+    let place = Place::new();
+    let uuids = ["a", "--priority LATER b", "c"].map(|arguments| enqueue(&place, arguments));
+    place.run(&format!("edit {} --text B --priority now", uuids[1])).ok();
+    place.run(&format!("cancel {}", uuids[2])).ok();
+    place.run(&format!("cancel {}", uuids[2])).fails(1, "it is cancelled");
+    place.run("pause --context main").ok();
+    assert_eq!(place.run("drain --context main").ok(), "");
+    assert!(place.run("stats").ok().contains("paused on request"));
+    place.run("resume --context main").ok();
+
+    assert_eq!(place.run("drain --context main --limit 1 --json").field("text"), ["B"]);
+    let status = &place.run(&format!("status {} --json", uuids[1])).json()[0];
+    assert_eq!(
+        (&status["state"], &status["text"], &status["deliveries"]),
+        (&"acked".into(), &().into(), &1.into())
+    );
+    assert_eq!(place.run("clear --context main").ok(), "cancelled 1 input\n");
+    assert_eq!(place.run("stats --json").field("cancelled"), ["2"]);
+    assert_eq!(place.run("purge --state cancelled").ok(), "purged 2 inputs\n");
+    place.run("backup copy.db").ok();
+    assert_eq!(
+        place.run("--db copy.db list --state acked --json").field("uuid"),
+        [uuids[1].clone()]
+    );
+}
+
+#[test]
+fn tables_are_aligned_and_escape_control_characters() {
+    let (place, clock) = (Place::new(), ManualClock::new());
+    clock.rewind(Duration::from_secs(200));
+    let queue = MessageQueueManager::builder().clock(clock).open(&place.file).unwrap();
+    let uuid = queue
+        .enqueue(
+            midturn::QueuedInput::builder(&id("한\t\u{1b}"), "a\n\u{1b}[2J\u{202e}")
+                .build()
+                .unwrap(),
+        )
+        .unwrap()
+        .uuid();
+    assert_eq!(
+        place.run("list").ok(),
+        format!(
+            "UUID                                  CONTEXT     PRIORITY  ENQUEUED  SOURCE  TEXT\n\
+             {uuid}  한\\t\\u{{1b}}  next      3m ago    -       a\\n\\u{{1b}}[2J\\u{{202e}}\n"
+        )
+    );
+    assert!(
+        [format!("status {uuid}"), "stats".into()]
+            .iter()
+            .all(|command| !place.run(command).ok().contains('\u{1b}'))
+    );
+}
+
+#[test]
+fn drain_writes_reminders_merges_and_whole_tables() {
+    let place = Place::new();
+    enqueue(&place, "<a>");
+    assert_eq!(
+        place.run("drain --context main --reminder").ok(),
+        "<system-reminder key=\"user-mid-turn-message\">\n&lt;a&gt;\n</system-reminder>\n"
+    );
+    let lines = br#"{"context_id": "main", "text": "a", "enqueued_at": "2030-01-01T00:00:00Z"}
+                    {"context_id": "main", "text": "b", "enqueued_at": "2030-01-01T01:00:07+01:00"}"#;
+    finish(&mut place.command("import -"), lines).ok();
+    assert_eq!(place.run("drain --context main --merge").ok(), "a\n\n[7 seconds later]\nb\n");
+    let long = "x".repeat(500);
+    enqueue(&place, &long);
+    assert!(place.run("drain --context main").ok().contains(&long));
+}
+
+#[cfg(unix)]
+#[test]
+fn drain_acks_only_if_its_command_succeeds() {
+    let place = Place::new();
+    place.run("init").ok();
+    assert_eq!(place.run("drain --context main -- echo ran").ok(), "");
+    let uuid = enqueue(&place, "a");
+    place.run("drain --context main -- no-such-program").fails(1, "stays queued");
+    place.run("policy --max-failures 2").ok();
+    (0..2).for_each(|_| place.run("drain --context main -- false").fails(1, "false failed"));
+    assert_eq!(
+        place.run("list --state dead --json").field("reason"),
+        ["false failed (exit status: 1)"]
+    );
+    place.run(&format!("requeue {uuid}")).ok();
+    assert_eq!(place.run("drain --context main -- cat").field("deliveries"), ["4"]);
+    assert_eq!(waiting(&place), [""; 0]);
+}
+
+#[test]
+fn a_closed_pipe_is_no_panic_and_loses_nothing() {
+    let place = Place::new();
+    enqueue(&place, "a");
+    for (command, code) in [
+        ("list", 0),
+        ("list --json", 0),
+        ("stats", 0),
+        ("completions bash", 0),
+        ("drain --context main", 1),
+        ("drain --context main --json", 1),
+    ] {
+        let (_, closed) = std::io::pipe().unwrap();
+        // A process that another test is starting can hold the other end for a moment.
+        eventually(|| std::io::Write::write(&mut &closed, b"x").err());
+        let output = place.command(command).stdout(closed).stderr(Stdio::piped()).output().unwrap();
+        assert_eq!(
+            (output.status.code(), output.stderr.is_empty()),
+            (Some(code), code == 0),
+            "{command}"
+        );
+    }
+    assert_eq!(waiting(&place), ["a"]);
+    assert!(place.run("completions zsh").ok().contains("--max-priority"));
+}
+
+#[test]
+fn drain_waits_for_another_process() {
+    let place = Place::new();
+    place.run("init").ok();
+    let mut drain = Process::start(&mut place.command("drain --context main --wait 1m --merge"));
+    enqueue(&place, "hello");
+    assert_eq!(drain.rest().0, ["hello"]);
+}
+
+#[test]
+fn only_reap_runs_the_reaper() {
+    let (place, clock) = (Place::new(), ManualClock::new());
+    clock.rewind(Duration::from_secs(3600));
+    let builder = MessageQueueManager::builder()
+        .clock(clock)
+        .policy(|policy| policy.ttl = Some(Duration::from_secs(60)));
+    put(&builder.open(&place.file).unwrap(), "a b");
+    assert_eq!(place.run("list").ok() + &place.run("drain --context main").ok(), "");
+    assert_eq!(place.run("reap --json").field("state"), ["expired", "expired"]);
+    assert_eq!(place.run("reap").ok(), "expired 0, evicted 0, recovered 0, pruned 0\n");
+}
+
+#[test]
+fn interrupt_and_release_reach_a_running_agent() {
+    let place = Place::new();
+    let queue = place.open();
+    put(&queue, "a");
+    let turn = queue.next_turn(&id("main"), PATIENCE).unwrap().unwrap();
+    put(&queue, "b");
+    let mut stop = Process::start(&mut place.command("interrupt --context main --waiting discard"));
+    assert_eq!(turn.signal().wait(PATIENCE).unwrap(), Some(Interrupt::Stopped));
+    assert_eq!(stop.rest().0, ["told the turn to stop"]);
+    assert_eq!(place.run("release --context main").ok(), "released 1 input and the turn\n");
+    assert!(turn.finish().is_err());
+    assert_eq!(waiting(&place), ["a"]);
+}

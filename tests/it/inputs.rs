@@ -1,0 +1,83 @@
+//! What the builder accepts and refuses.
+
+use std::time::Duration;
+
+use midturn::{ContextId, Error, Filter, QueuedInput};
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn bad_values_are_refused_with_their_cause() {
+    let with = |text: &str| QueuedInput::builder(&id("main"), text);
+    let nested = (0..101).fold(json!(0), |inner, _| json!([inner]));
+    let refusals = [
+        (with("").build().err(), "text is empty"),
+        (with("a").source("").build().err(), "source is empty"),
+        (with("a").key("").build().err(), "key is empty"),
+        (with("a").ttl(Duration::ZERO).build().err(), "TTL is zero"),
+        (with("a").attachment(nested).build().err(), "deeper than 100"),
+        (
+            with("a").metadata("k", "v".repeat(QueuedInput::MAX_BYTES)).build().err(),
+            "limit of 16 MiB",
+        ),
+        (ContextId::new("").err(), "context id is empty"),
+        (ContextId::new("a\0").err(), "contains NUL"),
+        (ContextId::new("x".repeat(1025)).err(), "limit of 1 KiB"),
+        (Filter::prefix("").err(), "empty"),
+    ];
+    for (error, cause) in refusals {
+        assert!(
+            error.as_ref().is_some_and(|error| error.to_string().contains(cause)),
+            "{cause}: {error:?}"
+        );
+    }
+}
+
+#[test]
+fn the_largest_input_and_the_longest_ttl_are_stored() {
+    let (place, text) = (Place::new(), "x".repeat(QueuedInput::MAX_BYTES));
+    let queue = place.open();
+    let too_large = QueuedInput::builder(&id("main"), format!("{text}x")).build();
+    assert!(matches!(too_large, Err(Error::TooLarge { .. })));
+    queue
+        .enqueue(QueuedInput::builder(&id("main"), &text).ttl(Duration::MAX).build().unwrap())
+        .unwrap();
+    assert!(texts(claim(&queue).inputs()) == [text]);
+}
+
+#[test]
+fn typed_text_is_a_command_only_if_it_starts_with_a_slash_and_a_name() {
+    let is_command = |text: &&str| {
+        QueuedInput::builder(&id("main"), *text).detect_command().build().unwrap().is_command()
+    };
+    assert!(["/clear", "/model fast", "/plugin:run-it\nnow", "/도움말"].iter().all(is_command));
+    assert!(
+        ![
+            "/usr/bin/cc fails",
+            "/",
+            "// note",
+            "/ clear",
+            " /clear",
+            "/notes.txt",
+            "/2 of it",
+            "a /b"
+        ]
+        .iter()
+        .any(is_command)
+    );
+}
+
+#[test]
+fn a_key_always_gives_the_same_uuid() {
+    let input = QueuedInput::builder(&id("main"), "a").key("message-1").build().unwrap();
+    assert_eq!(input.uuid().to_string(), "07fbc4a1-53e9-58bc-92f1-82f4ee7ead4d");
+}
+
+#[test]
+fn inputs_are_equal_by_uuid_and_debug_shortens_them() {
+    let long = input(&"한".repeat(1000));
+    assert_eq!(long, QueuedInput::builder(&id("other"), "b").uuid(long.uuid()).build().unwrap());
+    assert_ne!(input("a"), input("a"));
+    assert!(format!("{long:?}").len() < 250);
+}

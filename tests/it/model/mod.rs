@@ -1,0 +1,451 @@
+//! Random sequences of every operation, through two owners of one file, against a model that shares
+//! no code with the queue. A failure is shrunk, and printed with its seed.
+
+mod oracle;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use midturn::rusqlite::Connection;
+use midturn::testing::{Faults, FaultyRepository, ManualClock};
+use midturn::{
+    Admission, Change, Claim, Contexts, Edit, Error, Event, Filter, MessageQueueManager, Overflow,
+    Priority, QueuedInput, SqliteRepository, State, Stop, Turn, Uuid,
+};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use self::oracle::{Held, Limits, Model, New, Pick, Verdict};
+use crate::support::*;
+
+const CONTEXTS: [&str; 2] = ["a", "b"];
+
+/// Numbers that name an input, a claim or a turn are taken modulo how many there are.
+#[derive(Debug, Clone)]
+enum Op {
+    Enqueue(Vec<New>),
+    Retry(usize),
+    Claim(Pick),
+    Drain(Pick),
+    Recall(Pick),
+    Settle(usize, Verdict, bool),
+    Remove(usize),
+    Edit(usize, u8),
+    Requeue(usize),
+    Clear(usize),
+    Pause(usize),
+    Resume(usize),
+    Release(usize),
+    Policy(Limits),
+    Reap,
+    Purge(State),
+    Clock(i64),
+    Crash,
+    Submit(New),
+    NextTurn(usize),
+    Steer(usize),
+    Finish(usize),
+    Suspend(usize, u64),
+    FailTurn(usize),
+    Interrupt(usize, Stop),
+}
+
+fn op() -> impl Strategy<Value = Op> {
+    use prop::option::weighted;
+    use prop::sample::select;
+
+    let (context, any) = (|| 0..CONTEXTS.len(), || 0..60usize);
+    let new = || {
+        (context(), 0..3u8, weighted(0.2, 1..20u64), prop::bool::weighted(0.15)).prop_map(
+            |(context, priority, ttl, is_command)| New { context, priority, ttl, is_command },
+        )
+    };
+    let pick = || {
+        (weighted(0.7, context()), 0..3u8, 1..6usize, prop::bool::weighted(0.2)).prop_map(
+            |(context, max_priority, limit, only_even)| Pick {
+                context,
+                max_priority,
+                limit,
+                only_even,
+            },
+        )
+    };
+    let limits = (
+        weighted(0.3, 1..20u64),
+        weighted(0.5, 1..5u64),
+        weighted(0.3, 1..7u64),
+        prop::bool::ANY,
+        1..5u32,
+        0..40u64,
+    )
+        .prop_map(|(ttl, cap, total_cap, evicts, max_failures, retention)| Limits {
+            ttl,
+            cap,
+            total_cap,
+            evicts,
+            max_failures,
+            retention,
+        });
+    let verdict = select(&[Verdict::Ack, Verdict::Release, Verdict::Fail][..]);
+    prop_oneof![
+        10 => prop::collection::vec(new(), 1..4).prop_map(Op::Enqueue),
+        1 => any().prop_map(Op::Retry),
+        6 => pick().prop_map(Op::Claim),
+        1 => pick().prop_map(Op::Drain),
+        1 => pick().prop_map(Op::Recall),
+        10 => (any(), verdict, prop::bool::ANY).prop_map(|(claim, verdict, with_sql)| Op::Settle(claim, verdict, with_sql)),
+        1 => any().prop_map(Op::Remove),
+        2 => (any(), 0..3u8).prop_map(|(input, priority)| Op::Edit(input, priority)),
+        3 => any().prop_map(Op::Requeue),
+        1 => context().prop_map(Op::Clear),
+        1 => context().prop_map(Op::Pause),
+        2 => context().prop_map(Op::Resume),
+        1 => context().prop_map(Op::Release),
+        2 => limits.prop_map(Op::Policy),
+        3 => Just(Op::Reap),
+        1 => select(&State::ALL[2..]).prop_map(Op::Purge),
+        5 => (-8..15i64).prop_map(Op::Clock),
+        3 => Just(Op::Crash),
+        3 => new().prop_map(Op::Submit),
+        4 => context().prop_map(Op::NextTurn),
+        3 => any().prop_map(Op::Steer),
+        3 => any().prop_map(Op::Finish),
+        1 => (any(), 0..5u64).prop_map(|(turn, delay)| Op::Suspend(turn, delay)),
+        2 => any().prop_map(Op::FailTurn),
+        1 => (context(), select(&[Stop::Keep, Stop::Pause, Stop::Discard][..])).prop_map(|(context, stop)| Op::Interrupt(context, stop)),
+    ]
+}
+
+/// The real queue beside the model. An input's uuid is its number in the model.
+struct World {
+    model: Model,
+    clock: ManualClock,
+    events: Arc<Mutex<Vec<(usize, State)>>>,
+    claims: Vec<(usize, Claim, Held)>,
+    turns: Vec<(usize, Turn, usize, usize)>,
+    owners: Vec<(MessageQueueManager, Faults)>,
+    place: Place,
+}
+
+fn uuid(number: usize) -> Uuid {
+    Uuid::from_u128(number as u128)
+}
+
+fn number(input: &QueuedInput) -> usize {
+    input.uuid().as_u128() as usize
+}
+
+fn numbers(inputs: &[QueuedInput]) -> Vec<usize> {
+    inputs.iter().map(number).collect()
+}
+
+fn build(number: usize, new: &New) -> QueuedInput {
+    let input = QueuedInput::builder(&id(CONTEXTS[new.context]), "new")
+        .uuid(uuid(number))
+        .command(new.is_command);
+    let input = input.priority(Priority::ALL[new.priority as usize]);
+    new.ttl.iter().fold(input, |input, ttl| input.ttl(Duration::from_secs(*ttl))).build().unwrap()
+}
+
+/// Whether a call worked. Only the queue's refusals count as no.
+fn worked<T>(result: midturn::Result<T>) -> bool {
+    use Error::*;
+    assert!(
+        matches!(
+            result,
+            Ok(_) | Err(QueueFull { .. } | NotFound(_) | WrongState { .. } | ClaimLost | TurnLost)
+        ),
+        "{:?}",
+        result.err()
+    );
+    result.is_ok()
+}
+
+fn take<T>(all: &mut Vec<T>, which: usize) -> Option<T> {
+    which.checked_rem(all.len()).map(|at| all.remove(at))
+}
+
+impl World {
+    fn new() -> Self {
+        let (model, clock, events) = Default::default();
+        let mut world = Self {
+            model,
+            clock,
+            events,
+            claims: vec![],
+            turns: vec![],
+            owners: vec![],
+            place: Place::new(),
+        };
+        world.owners = vec![world.open(), world.open()];
+        world
+    }
+
+    fn open(&self) -> (MessageQueueManager, Faults) {
+        let file = SqliteRepository::options()
+            .durability(midturn::Durability::Relaxed)
+            .open(&self.place.file)
+            .unwrap();
+        let ((repository, faults), events) = (FaultyRepository::new(file), self.events.clone());
+        let listener = move |event: &Event| {
+            if let Change::Removed(removal) = event.change() {
+                events.lock().unwrap().push((number(event.input()), removal.state()));
+            }
+        };
+        (
+            MessageQueueManager::builder()
+                .clock(self.clock.clone())
+                .reap_every(None)
+                .listener(listener)
+                .build(repository)
+                .unwrap(),
+            faults,
+        )
+    }
+
+    fn keep_claim(&mut self, owner: usize, claim: Claim, expected: Held) {
+        assert_eq!(
+            Vec::from_iter(claim.inputs().iter().map(|input| (number(input), input.deliveries()))),
+            expected
+        );
+        self.claims.extend((!claim.is_empty()).then_some((owner, claim, expected)));
+    }
+
+    fn keep_turn(
+        &mut self,
+        owner: usize,
+        context: usize,
+        turn: Option<Turn>,
+        expected: Option<(usize, bool, Held)>,
+    ) {
+        assert_eq!(
+            turn.as_ref().map(Turn::is_resumed),
+            expected.as_ref().map(|(_, is_resumed, _)| *is_resumed)
+        );
+        if let Some((mut turn, (token, _, seed))) = turn.zip(expected) {
+            self.keep_claim(owner, turn.take_seed(), seed);
+            self.turns.push((owner, turn, context, token));
+        }
+    }
+
+    fn apply(&mut self, owner: usize, op: &Op) -> midturn::Result<()> {
+        let (queue, model) = (self.owners[owner].0.clone(), &mut self.model);
+        let (count, context_id) = (model.inputs.len(), |context: usize| id(CONTEXTS[context]));
+        let one = |which: usize| which % (count + 1);
+        match *op {
+            Op::Enqueue(ref batch) => {
+                let inputs =
+                    batch.iter().enumerate().map(|(at, new)| build(count + at, new)).collect();
+                assert_eq!(worked(queue.enqueue_all(inputs)), model.enqueue_all(batch));
+            }
+            Op::Retry(which) => {
+                if let Some(input) =
+                    model.inputs.get(one(which)).filter(|input| input.state.is_some())
+                {
+                    let receipt = queue.enqueue(build(one(which), &input.new))?;
+                    assert_eq!(
+                        (receipt.is_duplicate(), Some(receipt.state())),
+                        (true, input.state)
+                    );
+                    assert_eq!(
+                        receipt.depth() as usize,
+                        model.waiting(Some(input.new.context)).len()
+                    );
+                }
+            }
+            Op::Claim(pick) | Op::Drain(pick) | Op::Recall(pick) => {
+                let contexts = pick
+                    .context
+                    .map_or(Contexts::All, |context| Contexts::One(context_id(context)));
+                let filter = Filter::from(contexts).limit(pick.limit);
+                let even: fn(&QueuedInput) -> bool = |input| number(input).is_multiple_of(2);
+                let filter = if pick.only_even { filter.matching(even) } else { filter };
+                let max_priority = Priority::ALL[pick.max_priority as usize];
+                match op {
+                    Op::Drain(_) => assert_eq!(
+                        numbers(&queue.drain_for_injection(&filter, max_priority)?),
+                        model.drain(pick)
+                    ),
+                    Op::Recall(_) => {
+                        assert_eq!(numbers(&queue.recall(&filter)?), model.recall(pick))
+                    }
+                    _ => {
+                        let expected = model.claim(owner, pick);
+                        self.keep_claim(owner, queue.claim(&filter, max_priority)?, expected);
+                    }
+                }
+            }
+            Op::Settle(which, verdict, with_sql) => {
+                if let Some((_, claim, held)) = take(&mut self.claims, which) {
+                    let result = match verdict {
+                        Verdict::Ack if with_sql => {
+                            claim.ack_with(|db: &mut Connection| db.execute_batch("SELECT 1"))
+                        }
+                        Verdict::Ack => claim.ack(),
+                        Verdict::Release => claim.release(),
+                        Verdict::Fail => claim.fail("on purpose"),
+                    };
+                    assert_eq!(worked(result), model.settle(&held, verdict));
+                }
+            }
+            Op::Remove(which) => {
+                assert_eq!(queue.remove(uuid(one(which)))?, model.remove(one(which)))
+            }
+            Op::Edit(which, priority) => {
+                let edit = Edit::new().text("edited").priority(Priority::ALL[priority as usize]);
+                assert_eq!(
+                    worked(queue.edit(uuid(one(which)), edit)),
+                    model.edit(one(which), priority)
+                );
+            }
+            Op::Requeue(which) => {
+                assert_eq!(worked(queue.requeue(uuid(one(which)))), model.requeue(one(which)))
+            }
+            Op::Clear(context) => {
+                assert_eq!(queue.clear(&context_id(context))? as usize, model.clear(context))
+            }
+            Op::Pause(context) => queue
+                .pause(&context_id(context))
+                .map(|()| model.contexts[context].is_paused = true)?,
+            Op::Resume(context) => {
+                queue.resume(&context_id(context)).map(|()| model.resume(context))?
+            }
+            Op::Release(context) => {
+                queue.release(&context_id(context)).map(|_| model.release(context))?
+            }
+            Op::Policy(limits) => {
+                model.limits = limits;
+                queue.update_policy(|policy| {
+                    (policy.ttl, policy.retention) = (
+                        limits.ttl.map(Duration::from_secs),
+                        Duration::from_secs(limits.retention),
+                    );
+                    (policy.cap, policy.total_cap, policy.max_failures) =
+                        (limits.cap, limits.total_cap, limits.max_failures);
+                    policy.overflow =
+                        if limits.evicts { Overflow::DropOldest } else { Overflow::Reject };
+                })?;
+            }
+            Op::Reap => queue.reap().map(|_| model.reap())?,
+            Op::Purge(state) => queue.purge(state).map(|_| model.purge(state))?,
+            Op::Clock(seconds) => {
+                model.now += seconds;
+                let step = if seconds < 0 { ManualClock::rewind } else { ManualClock::advance };
+                step(&self.clock, Duration::from_secs(seconds.unsigned_abs()));
+            }
+            Op::Crash => {
+                model.crash(owner);
+                self.owners[owner].1.crash();
+                self.claims.retain(|(holder, ..)| *holder != owner);
+                self.turns.retain(|(holder, ..)| *holder != owner);
+                self.owners[owner] = self.open();
+                // Any claim frees what the dead held, even one that takes nothing.
+                drop(self.owners[owner].0.claim(&Filter::all().limit(0), Priority::Now)?);
+            }
+            Op::Submit(new) => {
+                let admission = queue.submit(build(count, &new));
+                let is_stored = model.enqueue_all(&[new]);
+                let expected =
+                    if is_stored { model.begin(owner, new.context, false) } else { None };
+                assert_eq!(admission.is_ok(), is_stored);
+                let turn =
+                    if let Ok(Admission::Engaged(turn)) = admission { Some(turn) } else { None };
+                self.keep_turn(owner, new.context, turn, expected);
+            }
+            Op::NextTurn(context) => {
+                // A prefix goes through the line of contexts, and an exact name does not.
+                let named =
+                    if owner == 0 { Contexts::Prefix } else { Contexts::One }(context_id(context));
+                let expected = model.begin(owner, context, true);
+                self.keep_turn(owner, context, queue.next_turn(named, Duration::ZERO)?, expected);
+            }
+            Op::Steer(which) | Op::Finish(which) | Op::Suspend(which, _) | Op::FailTurn(which) => {
+                if let Some((owner, turn, context, token)) = take(&mut self.turns, which) {
+                    self.apply_to_turn(op, owner, turn, context, token)?;
+                }
+            }
+            Op::Interrupt(context, stop) => assert_eq!(
+                queue.interrupt(&context_id(context), stop)?,
+                model.interrupt(context, stop)
+            ),
+        }
+        Ok(())
+    }
+
+    fn apply_to_turn(
+        &mut self,
+        op: &Op,
+        owner: usize,
+        mut turn: Turn,
+        context: usize,
+        token: usize,
+    ) -> midturn::Result<()> {
+        let model = &mut self.model;
+        if !model.holds(context, token) {
+            assert!(!worked(turn.steer()) && !worked(turn.finish()));
+            return Ok(());
+        }
+        match *op {
+            Op::Steer(_) => {
+                let expected = model.steer(context);
+                self.keep_claim(owner, turn.steer()?, expected);
+                self.turns.push((owner, turn, context, token));
+            }
+            Op::Suspend(_, delay) => turn
+                .suspend(Some(Duration::from_secs(delay)))
+                .map(|()| model.suspend(context, delay))?,
+            Op::FailTurn(_) => turn.fail("on purpose").map(|()| model.fail_turn(context))?,
+            _ => {
+                let expected = model.finish(context);
+                self.keep_turn(owner, context, turn.finish()?, expected);
+            }
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self, owner: usize) -> midturn::Result<()> {
+        let (queue, model) = (&self.owners[owner].0, &mut self.model);
+        assert_eq!(numbers(&queue.snapshot()?), model.waiting(None));
+        for (context, name) in CONTEXTS.into_iter().enumerate() {
+            assert_eq!(queue.depth(&id(name))? as usize, model.waiting(Some(context)).len());
+        }
+        for (number, input) in model.inputs.iter().enumerate() {
+            let found = queue.status(uuid(number))?;
+            let found = found.as_ref().map(|record| {
+                (record.state, record.input.text(), record.input.deliveries(), record.failures)
+            });
+            assert_eq!(
+                found,
+                input.state.map(|state| (state, input.text, input.deliveries, input.failures)),
+                "input {number}"
+            );
+        }
+        let mut told =
+            [std::mem::take(&mut *self.events.lock().unwrap()), std::mem::take(&mut model.removed)];
+        told.iter_mut().for_each(|events| events.sort());
+        assert_eq!(told[0], told[1]);
+        Ok(())
+    }
+}
+
+#[test]
+fn the_queue_does_what_the_model_does() {
+    let (cases, seed) = (setting("MIDTURN_MODEL_CASES", 200) as u32, setting("MIDTURN_SEED", 1));
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        max_shrink_iters: 3000,
+        ..Config::default()
+    };
+    let result =
+        TestRunner::new(config).run(&prop::collection::vec((0..2usize, op()), 1..120), |ops| {
+            let mut world = World::new();
+            for (owner, op) in &ops {
+                world.apply(*owner, op).and_then(|()| world.compare(1 - owner))?;
+            }
+            assert_eq!(world.owners[0].0.check()?, [""; 0]);
+            Ok(())
+        });
+    result.unwrap_or_else(|failure| panic!("with seed {seed}: {failure}"));
+}

@@ -1,0 +1,146 @@
+//! The size of the files, what is left in them, and copies of them.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use midturn::{Edit, Filter, MessageQueueManager, Priority, QueuedInput, State};
+
+use crate::support::*;
+
+fn length(place: &Place, suffix: &str) -> u64 {
+    place.beside(suffix).metadata().map_or(0, |file| file.len())
+}
+
+/// Both files, read by another process so that this one keeps its locks.
+fn contents(place: &Place) -> String {
+    let output = std::process::Command::new("cat")
+        .arg(&place.file)
+        .arg(place.beside("-wal"))
+        .output()
+        .unwrap();
+    String::from_utf8_lossy(&output.stdout).into()
+}
+
+#[test]
+fn after_200_mb_is_acked_and_reaped_the_space_and_the_text_are_gone() {
+    let place = Place::new();
+    let queue = place.open();
+    let text = "top secret".repeat(1000);
+    for _ in 0..20 {
+        queue.enqueue_all((0..1000).map(|_| input(&text)).collect()).unwrap();
+    }
+    let total = || length(&place, "") + length(&place, "-wal");
+    let peak = total();
+    assert!(peak > 200_000_000);
+    for _ in 0..20 {
+        queue.claim(&main_filter().limit(1000), Priority::Next).unwrap().ack().unwrap();
+    }
+    queue.reap().unwrap();
+    assert!(total() < peak / 20, "{} of {peak}", total());
+    assert!(!contents(&place).contains("secret"));
+}
+
+#[test]
+fn erased_text_leaves_the_files_while_its_neighbours_stay() {
+    let (place, mut random) = (Place::new(), fastrand::Rng::with_seed(setting("MIDTURN_SEED", 1)));
+    let queue = place.open();
+    let mut waiting = Vec::new();
+    for round in 0..20 {
+        let marked = |n| {
+            input(
+                &format!("<{round}.{n}>")
+                    .repeat(random.usize(1..if n % 10 == 0 { 600 } else { 60 })),
+            )
+        };
+        let batch: Vec<_> = (0..200).map(marked).collect();
+        waiting.extend(queue.enqueue_all(batch).unwrap().iter().map(|receipt| receipt.uuid()));
+        random.shuffle(&mut waiting);
+        waiting.drain(..150).for_each(|uuid| assert!(queue.remove(uuid).unwrap()));
+        queue.edit(waiting[0], Edit::new().text("edited")).unwrap();
+    }
+    queue.reap().unwrap();
+    let marks = |text: &str| -> std::collections::BTreeSet<String> {
+        let is_mark = |mark: &&str| {
+            mark.contains('.') && mark.split('.').all(|part| part.parse::<u8>().is_ok())
+        };
+        text.split('<')
+            .filter_map(|rest| Some(rest.split_once('>')?.0))
+            .filter(is_mark)
+            .map(Into::into)
+            .collect()
+    };
+    let kept = marks(&texts(&queue.snapshot().unwrap()).concat());
+    assert_eq!(Vec::from_iter(marks(&contents(&place)).difference(&kept)), [""; 0]);
+}
+
+/// Runs `work` while other threads call `background` over and over.
+fn during(threads: usize, background: impl Fn() + Sync, work: impl FnOnce()) {
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    background();
+                }
+            });
+        }
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        is_done.store(true, Ordering::Relaxed);
+        result.unwrap();
+    });
+}
+
+#[test]
+fn the_wal_stays_bounded_under_readers_that_always_overlap() {
+    let place = Place::new();
+    let queue = place.open();
+    queue.enqueue(QueuedInput::builder(&id("idle"), "a").build().unwrap()).unwrap();
+    // The predicate keeps each reader's transaction open.
+    let slow = Filter::context(&id("idle")).matching(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        false
+    });
+    let text = "x".repeat(50_000);
+    let write_200_mb = || {
+        for _ in 0..2000 {
+            put(&queue, &text);
+            claim(&queue).ack().unwrap();
+            assert!(length(&place, "-wal") < 48 << 20);
+        }
+    };
+    during(3, || assert!(queue.peek(&slow).unwrap().is_none()), write_200_mb);
+}
+
+#[test]
+fn a_backup_taken_during_writes_holds_a_consistent_queue() {
+    let place = Place::new();
+    let queue = place.open();
+    // Inputs come and go in threes, so any other count is half a transaction.
+    let three = || queue.enqueue_all(vec![input("a"), input("b"), input("c")]).unwrap();
+    let churn = || {
+        drop((
+            three(),
+            three(),
+            queue.claim(&main_filter().limit(3), Priority::Next).unwrap().ack().unwrap(),
+        ))
+    };
+    churn();
+    during(2, churn, || {
+        for number in 0..10 {
+            let copy = place.beside(&format!(".{number}"));
+            queue.backup(&copy).unwrap();
+            let copy = MessageQueueManager::open(copy).unwrap();
+            assert_eq!(copy.check().unwrap(), [""; 0]);
+            let waiting = texts(claim(&copy).inputs()).concat();
+            assert!(!waiting.is_empty() && waiting == "abc".repeat(waiting.len() / 3));
+            assert_eq!(copy.stats().unwrap().states[&State::Acked] % 3, 0);
+        }
+    });
+    assert!(queue.backup(place.beside(".0")).unwrap_err().to_string().contains("never overwrites"));
+    assert!(queue.backup(place.beside("/missing/copy")).is_err());
+    assert!(
+        !fs::read_dir(place.folder.path())
+            .unwrap()
+            .any(|file| file.unwrap().path().extension() == Some("partial".as_ref()))
+    );
+}

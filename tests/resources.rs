@@ -1,0 +1,221 @@
+//! What the process holds: threads, descriptors and memory. These are counted for the whole
+//! process, so the tests have a binary of their own and run one at a time.
+#![cfg(target_os = "linux")]
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use midturn::repository::{Commit, ReadTx, Waker, WriteTx};
+use midturn::{
+    ContextId, Contexts, Filter, MessageQueueManager, MessageQueueRepository, Priority,
+    QueuedInput, Result, SqliteRepository,
+};
+
+static ALONE: Mutex<()> = Mutex::new(());
+
+fn entries(folder: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
+    std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+fn threads_named(prefixes: &[&str]) -> usize {
+    let names = entries("/proc/self/task")
+        .into_iter()
+        .filter_map(|thread| std::fs::read_to_string(thread.join("comm")).ok());
+    names.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))).count()
+}
+
+#[track_caller]
+fn eventually(is_true: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_true() {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never happened");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn input(context: &str, text: &str) -> QueuedInput {
+    QueuedInput::builder(&ContextId::new(context).unwrap(), text).build().unwrap()
+}
+
+#[test]
+fn dropping_the_last_handle_stops_every_thread_and_closes_every_file() -> Result<()> {
+    let (_alone, folder) = (ALONE.lock(), tempfile::tempdir().unwrap());
+    let (ours, before) = (["midturn", "notify"], entries("/proc/self/fd").len());
+    let queue = MessageQueueManager::builder()
+        .reap_every(Some(Duration::from_secs(3600)))
+        .open(folder.path().join("agent.db"))?;
+    drop(queue.wait_and_claim(&Filter::all(), Priority::Next, Duration::from_millis(50))?);
+    queue.enqueue(input("main", "a"))?;
+    let claim = queue.claim(&Filter::all(), Priority::Next)?;
+    drop(queue);
+    eventually(|| threads_named(&ours) >= 2);
+    claim.ack()?;
+    eventually(|| threads_named(&ours) == 0 && entries("/proc/self/fd").len() <= before);
+    assert_eq!(
+        (entries(folder.path()).len(), entries(folder.path().join("agent.db-midturn")).len()),
+        (2, 2)
+    );
+    Ok(())
+}
+
+/// A real repository that counts its reads.
+struct Counted(SqliteRepository, Arc<AtomicUsize>);
+
+impl MessageQueueRepository for Counted {
+    fn read(&self, work: &mut dyn FnMut(&mut dyn ReadTx)) -> Result<()> {
+        self.1.fetch_add(1, Ordering::Relaxed);
+        self.0.read(work)
+    }
+
+    fn write(&self, how: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+        self.0.write(how, work)
+    }
+
+    fn subscribe(&self, on_change: Waker) -> Result<()> {
+        self.0.subscribe(on_change)
+    }
+}
+
+#[test]
+fn ten_thousand_waiting_tasks_hold_no_threads_and_an_enqueue_wakes_few() -> Result<()> {
+    const TASKS: usize = 10_000;
+    let (_alone, folder, reads) =
+        (ALONE.lock(), tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
+    let file = folder.path().join("agent.db");
+    let queue = MessageQueueManager::builder()
+        .reap_every(None)
+        .build(Counted(SqliteRepository::open(&file)?, reads.clone()))?;
+    let (queue, elsewhere) =
+        (midturn::tokio::MessageQueueManager::from(queue), MessageQueueManager::open(&file)?);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .thread_name("runtime")
+        .enable_time()
+        .build()
+        .unwrap();
+
+    // A third each wait on a context of their own, on a prefix of their own, and as alike workers.
+    let (sender, served) = std::sync::mpsc::channel();
+    for task in 0..TASKS {
+        let (queue, sender, name) =
+            (queue.clone(), sender.clone(), ContextId::new(format!("{task}/"))?);
+        runtime.spawn(async move {
+            let named =
+                [Contexts::One(name.clone()), Contexts::Prefix(name), Contexts::prefix("pool/")?]
+                    [task % 3]
+                    .clone();
+            queue.wait_and_claim(&named.into(), Priority::Next, Duration::MAX).await?.ack().await?;
+            Ok::<_, midturn::Error>(sender.send(task))
+        });
+    }
+    // Each looks twice before it sleeps. Those that started while the crowd was small look again
+    // soon, so this takes the median of several rounds.
+    eventually(|| reads.load(Ordering::Relaxed) >= 2 * TASKS);
+    assert!(threads_named(&["runtime"]) < 100);
+    for (kind, name) in ["{}/", "{}/x", "pool/{}"].into_iter().enumerate() {
+        let round = |round: usize| {
+            let (before, task) = (reads.load(Ordering::Relaxed), TASKS - 100 + 3 * round + kind);
+            elsewhere.enqueue(input(&name.replace("{}", &task.to_string()), "a")).unwrap();
+            assert_eq!(served.recv_timeout(Duration::from_secs(60)).unwrap() % 3, kind);
+            reads.load(Ordering::Relaxed) - before
+        };
+        let mut counts: Vec<_> = (0..20).map(round).collect();
+        counts.sort_unstable();
+        assert!(counts[10] < 50, "{name}: {counts:?}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "takes ten minutes"]
+fn a_long_soak_leaves_everything_flat() {
+    let (_alone, folder, is_done) =
+        (ALONE.lock(), tempfile::tempdir().unwrap(), AtomicBool::new(false));
+    let seconds =
+        std::env::var("MIDTURN_SOAK_SECONDS").map_or(600, |seconds| seconds.parse().unwrap());
+    let (file, answered) = (folder.path().join("agent.db"), AtomicUsize::new(0));
+    let policy = |policy: &mut midturn::Policy| {
+        (policy.retention, policy.cap) = (Duration::from_secs(2), Some(100))
+    };
+    let queue = MessageQueueManager::builder().policy(policy).open(&file).unwrap();
+
+    // Contexts come and go, and so do owners, every other one by a crash.
+    let produce = |round: usize| {
+        queue
+            .enqueue(input(&format!("chat/{}", round / 5), &"x".repeat(1 + round % 3000)))
+            .map(drop)
+    };
+    let work = |_| {
+        let mut next = queue.next_turn(Contexts::All, Duration::from_millis(100))?;
+        while let Some(mut turn) = next {
+            for claim in [turn.take_seed(), turn.steer()?] {
+                answered.fetch_add(claim.inputs().len(), Ordering::Relaxed);
+                claim.ack()?;
+            }
+            next = turn.finish()?;
+        }
+        Ok(())
+    };
+    let visit = |round: usize| {
+        let (repository, faults) =
+            midturn::testing::FaultyRepository::new(SqliteRepository::open(&file)?);
+        let _claim = MessageQueueManager::new(repository)?.wait_and_claim(
+            &Filter::all().limit(1),
+            Priority::Next,
+            Duration::from_millis(20),
+        )?;
+        if round.is_multiple_of(2) {
+            faults.crash();
+        }
+        queue.stats().map(|_| std::thread::sleep(Duration::from_millis(50)))
+    };
+    let sample = || {
+        let pages: usize = std::fs::read_to_string("/proc/self/statm")
+            .unwrap()
+            .split(' ')
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap();
+        let kibibytes = |name| folder.path().join(name).metadata().unwrap().len() as usize >> 10;
+        let locks = entries(folder.path().join("agent.db-midturn")).len();
+        [
+            pages * 4,
+            entries("/proc/self/task").len(),
+            entries("/proc/self/fd").len(),
+            locks,
+            kibibytes("agent.db-wal"),
+            kibibytes("agent.db"),
+        ]
+    };
+
+    let samples: Vec<_> = std::thread::scope(|scope| {
+        let tasks: [&(dyn Fn(usize) -> Result<()> + Sync); 5] =
+            [&produce, &work, &work, &work, &visit];
+        for task in tasks {
+            let is_done = &is_done;
+            scope.spawn(move || {
+                (0..).take_while(|_| !is_done.load(Ordering::Relaxed)).try_for_each(task).unwrap()
+            });
+        }
+        let samples = (0..seconds * 10)
+            .map(|_| (std::thread::sleep(Duration::from_millis(100)), sample()).1)
+            .collect();
+        is_done.store(true, Ordering::Relaxed);
+        samples
+    });
+    println!("{} inputs answered", answered.into_inner());
+    let quarters: Vec<_> = samples.chunks(samples.len() / 4).collect();
+    for (column, name) in
+        ["resident KiB", "threads", "descriptors", "lock files", "WAL KiB", "file KiB"]
+            .into_iter()
+            .enumerate()
+    {
+        let [early, late] = [1, 3]
+            .map(|quarter| quarters[quarter].iter().map(|sample| sample[column]).max().unwrap());
+        println!("{name}: at most {early} in the second quarter and {late} in the last");
+        assert!(late <= early * 3 / 2 + 2, "{name} grows");
+    }
+}
