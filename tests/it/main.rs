@@ -20,4 +20,5 @@ mod processes;
 mod prompt;
 mod shell;
 mod space;
+mod subscriptions;
 mod support;
