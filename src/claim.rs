@@ -36,6 +36,11 @@ impl Claim {
         &self.inputs
     }
 
+    /// How many inputs it holds.
+    pub fn len(&self) -> usize {
+        self.inputs.len()
+    }
+
     /// Whether nothing was claimed. Settling an empty claim costs nothing.
     pub fn is_empty(&self) -> bool {
         self.inputs.is_empty()
@@ -58,6 +63,7 @@ impl Claim {
     /// `work` takes the repository's connection: `&mut rusqlite::Connection` or
     /// `&mut postgres::Client`. It may not end the transaction or call the queue, and every other
     /// writer waits for it. It runs even if the claim is empty, but not if the claim was lost.
+    /// If it returns an error, the inputs are released without a failure.
     pub fn ack_with<C, T, E>(mut self, work: impl FnOnce(&mut C) -> Result<T, E>) -> Result<T>
     where
         C: Any,

@@ -43,14 +43,10 @@ impl Deref for Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let last = self.running.take().and_then(Arc::into_inner);
-        #[cfg(feature = "tokio")]
-        if self.never_blocks
-            && last.is_some()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            return drop(runtime.spawn_blocking(move || drop(last)));
+        match self.running.take().and_then(Arc::into_inner) {
+            #[cfg(feature = "tokio")]
+            Some(last) if self.never_blocks => crate::offload::drop_elsewhere(last),
+            last => drop(last),
         }
-        drop(last);
     }
 }

@@ -55,6 +55,8 @@ mod handle;
 mod manager;
 mod metrics;
 mod model;
+#[cfg(feature = "tokio")]
+mod offload;
 pub mod prompt;
 mod reaper;
 pub mod repository;
@@ -73,6 +75,8 @@ pub use postgres;
 pub use rusqlite;
 #[doc(no_inline)]
 pub use uuid::Uuid;
+#[doc(no_inline)]
+pub use {chrono, serde_json};
 
 pub use self::backend::memory::InMemoryRepository;
 #[cfg(feature = "postgres")]
@@ -105,6 +109,7 @@ mod manual {
         turns: "../docs/turns.md",
         policy: "../docs/policy.md",
         metrics: "../docs/metrics.md",
+        durability: "../docs/durability.md",
         testing: "../docs/testing.md",
         postgres: "../docs/postgres.md",
         repositories: "../docs/repositories.md",

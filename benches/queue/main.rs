@@ -92,12 +92,12 @@ fn build(peer: &str) -> PathBuf {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");
     let mut cargo = Command::new(env!("CARGO"));
     cargo
-        .args(["build", "--release", "--quiet", "--manifest-path"])
+        .args(["build", "--release", "--examples", "--quiet", "--manifest-path"])
         .arg(manifest)
         .arg("--target-dir")
         .arg(&target);
     assert!(cargo.status().unwrap().success(), "cannot build {peer}");
-    target.join("release").join(format!("bench-{peer}"))
+    target.join("release/examples").join(format!("bench-{peer}"))
 }
 
 fn measure(program: &Path, workload: &str) -> Option<f64> {

@@ -107,7 +107,7 @@ const CALLS: &[(&str, Sample)] = &[
     ("`depth`", |b| time(|| b.queue.depth(&context(0)))),
     ("`status`", |b| { let uuid = b.queue.peek(&first()).unwrap().unwrap().uuid(); time(|| b.queue.status(uuid)) }),
     ("`list` 100", |b| time(|| b.queue.list(&first().limit(100)).collect::<Result<Vec<_>>>())),
-    ("`history` 100", |b| time(|| b.queue.history(&context(0), 0, 100))),
+    ("`history` 100", |b| time(|| b.queue.history(context(0), 0, 100))),
     ("`update_policy`", |b| time(|| b.queue.update_policy(|policy| policy.max_failures ^= 1))),
     ("`reap`, nothing to do", |b| time(|| b.queue.reap())),
     ("async `enqueue`", |b| b.adding(|| b.runtime.block_on(b.twin.enqueue(input(&context(0)))))),

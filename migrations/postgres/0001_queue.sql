@@ -13,7 +13,9 @@ CREATE TABLE midturn_settings (
     overflow     text    NOT NULL CHECK (overflow IN ('reject', 'drop-oldest')),
     max_failures bigint  NOT NULL CHECK (max_failures BETWEEN 1 AND 4294967295),
     retention_ms bigint  NOT NULL CHECK (retention_ms >= 0),
-    trim_due     boolean NOT NULL DEFAULT false
+    trim_due     boolean NOT NULL DEFAULT false,
+    -- Pending and claimed inputs. Kept only under a total cap.
+    live         bigint  NOT NULL DEFAULT 0
 );
 INSERT INTO midturn_settings (id, overflow, max_failures, retention_ms)
 VALUES (1, 'reject', 5, 604800000);
@@ -67,7 +69,7 @@ CREATE TABLE midturn_context_state (
     turn_token      bigint,
     turn_since      bigint,
     turn_command    bigint,
-    turn_stopped    boolean
+    turn_stopped    bigint
 ) WITH (fillfactor = 50);
 
 CREATE INDEX midturn_context_state_by_place ON midturn_context_state (place_ticket)
@@ -83,13 +85,27 @@ BEGIN
     VALUES (id, more_pending, more_claimed)
     ON CONFLICT (context_id) DO UPDATE
     SET pending = c.pending + more_pending, claimed = c.claimed + more_claimed;
+    UPDATE midturn_settings AS s SET live = live + more_pending + more_claimed
+    WHERE s.id = 1 AND total_cap IS NOT NULL AND more_pending + more_claimed <> 0;
 END $$;
+
+CREATE FUNCTION midturn_count_all() RETURNS trigger
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    new.live := (SELECT coalesce(sum(pending + claimed), 0) FROM midturn_context_state);
+    RETURN new;
+END $$;
+
+CREATE TRIGGER midturn_on_total_cap BEFORE UPDATE OF total_cap ON midturn_settings FOR EACH ROW
+WHEN (old.total_cap IS NULL AND new.total_cap IS NOT NULL)
+EXECUTE FUNCTION midturn_count_all();
 
 CREATE FUNCTION midturn_count_row() RETURNS trigger
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
         UPDATE midturn_context_state SET pending = 0, claimed = 0;
+        UPDATE midturn_settings SET live = 0;
     END IF;
     IF TG_OP IN ('UPDATE', 'DELETE') THEN
         PERFORM midturn_count(old.context_id, -(old.state = 'pending')::int, -(old.state = 'claimed')::int);

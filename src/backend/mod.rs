@@ -1,15 +1,12 @@
 //! Storage only. Nothing here knows a queue rule.
 
 pub mod memory;
+mod pool;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 pub mod sqlite;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
-
-use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
 use crate::error::{Error, Result};
 use crate::model::{ContextId, State};
@@ -40,23 +37,6 @@ impl Uncounted {
     }
 }
 
-/// A pool that opens connections only as they are needed, on one thread.
-fn pool_builder<M: r2d2::ManageConnection>(timeout: Duration) -> r2d2::Builder<M> {
-    let thread = ScheduledThreadPool::builder()
-        .num_threads(1)
-        .thread_name_pattern("midturn-pool")
-        .on_drop_behavior(OnPoolDropBehavior::DiscardPendingScheduled)
-        .build();
-    r2d2::Pool::builder()
-        .max_size(8)
-        .min_idle(Some(0))
-        .idle_timeout(None)
-        .max_lifetime(None)
-        .test_on_check_out(false)
-        .connection_timeout(timeout.max(Duration::from_secs(1)))
-        .thread_pool(Arc::new(thread))
-}
-
 /// Refuses a schema that `migrations` do not reach, and gives those that it still lacks.
 fn migrations_after(
     version: u32,
@@ -67,10 +47,12 @@ fn migrations_after(
         .ok_or(Error::NewerSchema { found: version, supported: migrations.len() as u32 })
 }
 
-/// Describes each context whose stored counts are wrong, in SQL that both databases read.
+/// Describes each stored count that is wrong, in SQL that both databases read.
 const MISCOUNTED: &str = "\
     SELECT 'the stored counts of context ' || context_id || ' do not match its inputs' FROM ( \
         SELECT context_id, pending, claimed FROM midturn_context_state UNION ALL \
         SELECT context_id, -count(*) FILTER (WHERE state = 'pending'), -count(*) FILTER (WHERE state = 'claimed') \
         FROM midturn_inputs GROUP BY context_id) AS both_counts \
-    GROUP BY context_id HAVING sum(pending) <> 0 OR sum(claimed) <> 0";
+    GROUP BY context_id HAVING sum(pending) <> 0 OR sum(claimed) <> 0 \
+    UNION ALL SELECT 'the stored total does not match the inputs' FROM midturn_settings WHERE total_cap IS NOT NULL \
+    AND live <> (SELECT coalesce(sum(pending + claimed), 0) FROM midturn_context_state)";

@@ -38,9 +38,8 @@ pub struct Engine {
     writer: Writer,
     waiters: Arc<Waiters>,
     subscribed: std::sync::Once,
-    /// Keeps a crowd of async waiters that all look at once from filling the blocking pool.
     #[cfg(feature = "tokio")]
-    pub looking: Arc<tokio::sync::Semaphore>,
+    pub hand_outs: crate::offload::HandOuts,
 }
 
 impl Engine {
@@ -60,7 +59,7 @@ impl Engine {
             waiters: Arc::default(),
             subscribed: std::sync::Once::new(),
             #[cfg(feature = "tokio")]
-            looking: Arc::new(tokio::sync::Semaphore::new(16)),
+            hand_outs: Default::default(),
         }
     }
 

@@ -68,6 +68,8 @@ impl MessageQueueManager {
 
     /// Up to `limit` inputs that have left the queue, by sequence. Start with `after` at 0, and pass
     /// the last record's sequence for the next page.
+    ///
+    /// It is no feed of changes: an input that leaves late appears behind a cursor that has passed it.
     pub fn history(
         &self,
         contexts: impl Into<Contexts>,

@@ -84,6 +84,7 @@ pub enum Contexts {
 impl Contexts {
     /// Every context whose id starts with `prefix`, which may not be empty.
     pub fn prefix(prefix: impl AsRef<str>) -> Result<Self> {
+        check_name("prefix", prefix.as_ref())?;
         ContextId::new(prefix).map(Self::Prefix)
     }
 
@@ -108,6 +109,12 @@ impl Contexts {
 impl From<&ContextId> for Contexts {
     fn from(id: &ContextId) -> Self {
         Self::One(id.clone())
+    }
+}
+
+impl From<ContextId> for Contexts {
+    fn from(id: ContextId) -> Self {
+        Self::One(id)
     }
 }
 

@@ -56,7 +56,7 @@ macro_rules! named {
             type Err = $crate::error::Error;
 
             fn from_str(text: &str) -> $crate::error::Result<Self> {
-                $crate::model::parse_name($what, text, &Self::ALL, Self::name)
+                $crate::model::parse_name($what, text, &Self::ALL[..], Self::name)
             }
         }
     };

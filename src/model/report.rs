@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use super::{ContextId, State};
 
 /// A summary of the whole queue.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// How many inputs are in each state. One whose TTL has run out counts as expired.
@@ -17,7 +17,7 @@ pub struct Stats {
 }
 
 /// A summary of one context.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ContextStats {
     /// The context.
@@ -31,7 +31,7 @@ pub struct ContextStats {
     /// When the running turn began, if there is one.
     pub turn_since: Option<DateTime<Utc>>,
     /// Why the context is paused, if it is.
-    pub paused: Option<String>,
+    pub pause_reason: Option<String>,
     /// Why its last turn failed, until one finishes.
     pub last_error: Option<String>,
 }

@@ -22,7 +22,7 @@ pub enum State {
 
 impl State {
     /// Every state.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: &[Self] = &[
         Self::Pending,
         Self::Claimed,
         Self::Acked,

@@ -57,9 +57,11 @@ pub(crate) struct Debounce {
 }
 
 /// How the inputs that wait for a turn become turns.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
 pub enum Leftovers {
     /// Together, as one seed.
+    #[default]
     Batch,
     /// One turn each.
     Sequential,
@@ -67,6 +69,7 @@ pub enum Leftovers {
 
 /// What Stop does with the input that is still waiting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Stop {
     /// Run it as the next turn.
     Keep,
@@ -78,6 +81,7 @@ pub enum Stop {
 
 /// Why a turn's signal is up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Interrupt {
     /// A NOW input is waiting. Steer to take it; if that gives nothing it is a command, which runs
     /// once you finish.

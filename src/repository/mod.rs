@@ -2,6 +2,9 @@
 //!
 //! A repository stores rows and finds them again. It holds no queue rule: order, caps, claims and
 //! turns are decided above it, the same way for every backend.
+//!
+//! A new feature of the queue often needs a new field or search here. Such a release gets a new minor
+//! version, and the changelog has the step to take.
 
 mod rows;
 
@@ -110,8 +113,13 @@ pub enum ContextScan<'a> {
     },
     /// Those with a claimed row or a running turn.
     Held,
-    /// Those with more live rows than this, overdue ones included.
-    Deeper(u64),
+    /// Those with a pending row and too many live rows, overdue ones included.
+    Deeper {
+        /// Only with more live rows than this.
+        depth: u64,
+        /// At most this many.
+        limit: usize,
+    },
     /// Those with a live row, a running or unfinished turn, or a pause, by id.
     Active,
 }

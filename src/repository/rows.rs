@@ -139,8 +139,8 @@ pub struct TurnRow {
     pub since: Millis,
     /// The sequence of its command, if it runs one.
     pub command: Option<u64>,
-    /// Whether Stop was pressed.
-    pub stopped: bool,
+    /// Set once Stop was pressed. Inputs up to this sequence are cancelled if they come back.
+    pub stopped: Option<u64>,
 }
 
 /// A place in the line of contexts that wait for a worker.

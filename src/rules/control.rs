@@ -120,17 +120,27 @@ pub fn resume(tx: &mut Tx, id: &ContextId) -> Step<()> {
 /// Presses Stop. True if a turn was running.
 pub fn interrupt(tx: &mut Tx, id: &ContextId, stop: Stop) -> Step<bool> {
     settle::recovered(tx, id)?;
+    let mut last_discarded = 0;
     match stop {
         Stop::Keep => {}
         Stop::Pause => pause(tx, id, "stopped")?,
-        Stop::Discard => drop(clear(tx, id, "discarded by Stop")?),
+        Stop::Discard => {
+            clear(tx, id, settle::DISCARDED)?;
+            // What is claimed may yet be acked, so it is discarded only if it comes back.
+            let mut claimed = Walk::new(id.into(), State::Claimed, &Priority::ALL);
+            while let Some(row) = claimed.next(tx)? {
+                last_discarded = last_discarded.max(row.sequence);
+            }
+        }
     }
     let mut context = tx.context(id)?;
     let mut control = context.control.clone();
-    match &mut control.turn {
-        Some(turn) => turn.stopped = true,
-        // A turn that waits to be resumed is stopped too.
-        None => control.unfinished = false,
+    if let Some(turn) = &mut control.turn {
+        turn.stopped = turn.stopped.max(Some(last_discarded));
+    } else {
+        // A turn that waits to be resumed is stopped too, and its failures go with it.
+        let Control { paused, suspended_until, place, .. } = control;
+        control = Control { paused, suspended_until, place, ..Control::default() };
     }
     line::rejoin(tx, &mut context, control)?;
     tx.stir(id)?;

@@ -72,7 +72,12 @@ pub fn history(tx: &mut Tx, contexts: &Contexts, after: u64, limit: usize) -> St
 
 pub fn size(tx: &mut Tx) -> Step<u64> {
     let now = tx.now;
-    Ok(tx.read().contexts(ContextScan::Deeper(0), now)?.iter().map(|context| context.pending).sum())
+    Ok(tx
+        .read()
+        .contexts(ContextScan::Deeper { depth: 0, limit: usize::MAX }, now)?
+        .iter()
+        .map(|context| context.pending)
+        .sum())
 }
 
 pub fn stats(tx: &mut Tx) -> Step<Stats> {
@@ -104,11 +109,11 @@ pub fn stats(tx: &mut Tx) -> Step<Stats> {
             claimed: context.claimed,
             oldest_enqueued_at: oldest.into_iter().min().map(time::date),
             turn_since,
-            paused: context.control.paused,
+            pause_reason: context.control.paused,
             last_error: context.control.last_error,
         });
     }
-    Ok(Stats { states: State::ALL.map(count).into(), contexts })
+    Ok(Stats { states: State::ALL.iter().copied().map(count).collect(), contexts })
 }
 
 /// Describes each live input that no consumer could be given or could settle.

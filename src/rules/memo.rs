@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use crate::model::{ContextId, State};
-use crate::repository::{ContextRow, Millis, Row, Settings};
+use crate::repository::{ContextRow, Control, Millis, Row, Settings};
 
 /// How many contexts are worth carrying from one transaction to the next.
 const MOST_CARRIED: usize = 1024;
@@ -26,22 +26,22 @@ impl Memo {
         self.contexts.insert(context.id.clone(), (context.clone(), now));
     }
 
-    pub fn context_mut(&mut self, id: &ContextId) -> Option<&mut ContextRow> {
-        self.contexts.get_mut(id).map(|(context, _)| context)
+    pub fn control(&mut self, id: &ContextId) -> Option<&mut Control> {
+        self.contexts.get_mut(id).map(|(context, _)| &mut context.control)
     }
 
     /// Follows a row from one state to another.
     pub fn recount(&mut self, was: State, row: &Row) {
-        match self.context_mut(&row.context) {
-            Some(context) if !context.can_expire && row.expires_at.is_none() => {
-                for (count, state) in
-                    [(&mut context.pending, State::Pending), (&mut context.claimed, State::Claimed)]
-                {
-                    *count = (*count + u64::from(row.state == state))
-                        .saturating_sub(u64::from(was == state));
-                }
-            }
-            _ => self.forget(&row.context),
+        let Some((context, at)) = self.contexts.get_mut(&row.context) else { return };
+        if context.can_expire || row.expires_at.is_some() {
+            // Only the repository can tell what is overdue, so the counts are now good at no time.
+            (context.can_expire, *at) = (true, Millis::MIN);
+        }
+        for (count, state) in
+            [(&mut context.pending, State::Pending), (&mut context.claimed, State::Claimed)]
+        {
+            *count =
+                (*count + u64::from(row.state == state)).saturating_sub(u64::from(was == state));
         }
     }
 

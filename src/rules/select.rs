@@ -18,7 +18,7 @@ pub enum Purpose {
     Deliver,
     /// To start a turn: one command, or the text before the next one.
     Seed,
-    /// To restart a turn: as a seed, but only what was handed out before.
+    /// To restart a turn: the text that was handed out before.
     Reseed,
     /// For a running turn: no command, and only NOW input from behind one.
     Steer,
@@ -74,6 +74,8 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
     {
         if purpose == Purpose::Reseed && row.deliveries == 0 {
             continue;
+        } else if purpose == Purpose::Reseed && row.is_command {
+            break;
         }
         if purpose == Purpose::Steer {
             behind_command |= row.is_command;
@@ -98,7 +100,7 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
         if !is_look {
             tx.will_write()?;
         }
-        let is_own_turn = row.is_command && matches!(purpose, Purpose::Seed | Purpose::Reseed);
+        let is_own_turn = row.is_command && purpose == Purpose::Seed;
         let goes_alone = is_own_turn || (is_for_consumer && is_suspect(tx, &row)?);
         if !goes_alone || batch.is_empty() {
             batch.push(Picked { row, input });

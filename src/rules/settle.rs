@@ -10,6 +10,7 @@ use crate::model::{Change, ContextId, Priority, QueuedInput, Removal, State, tim
 use crate::repository::{ContextRow, ContextScan, Control, OwnerId, Row};
 
 pub const UNREADABLE: &str = "the stored row cannot be read";
+pub const DISCARDED: &str = "discarded by Stop";
 const OWNER_DIED: &str = "the process that held it died";
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -88,6 +89,7 @@ pub fn settle_held(tx: &mut Tx, tokens: &[Token], verdict: &Verdict) -> Step<()>
 fn apply(tx: &mut Tx, mut row: Row, verdict: &Verdict) -> Step<()> {
     match verdict {
         Verdict::Ack => close(tx, row, State::Acked, Change::Drained),
+        _ if is_discarded(tx, &row)? => remove(tx, row, Removal::Cancelled, DISCARDED),
         Verdict::Release => put_back(tx, row),
         Verdict::Fail(reason) => {
             row.failures = row.failures.saturating_add(1);
@@ -97,6 +99,14 @@ fn apply(tx: &mut Tx, mut row: Row, verdict: &Verdict) -> Step<()> {
             put_back(tx, Row { reason: Some(reason.clone()), ..row })
         }
     }
+}
+
+fn is_discarded(tx: &mut Tx, row: &Row) -> Step<bool> {
+    let turn = match tx.memo.control(&row.context) {
+        Some(control) => control.turn,
+        None => tx.context(&row.context)?.control.turn,
+    };
+    Ok(turn.and_then(|turn| turn.stopped) >= Some(row.sequence))
 }
 
 /// Makes a row pending, in its old place.
@@ -210,9 +220,11 @@ pub fn end_turn(tx: &mut Tx, mut context: ContextRow, ending: &Ending) -> Step<C
         Some(sequence) => tx.read().row(sequence)?.is_none_or(|row| !row.state.is_live()),
         None => false,
     };
-    let is_owed = context.control.unfinished && !turn.stopped && !command_ran;
+    let is_owed = context.control.unfinished && turn.stopped.is_none() && !command_ran;
 
-    let mut control = Control { turn: None, ..context.control.clone() };
+    // A command that was not acked is pending again, and needs no more than that to be run.
+    let mut control =
+        Control { turn: None, unfinished: turn.command.is_none(), ..context.control.clone() };
     match ending {
         Ending::Failed(reason) if is_owed => {
             control.failures = control.failures.saturating_add(1);

@@ -165,8 +165,7 @@ fn begin(
     let command =
         seed.first().filter(|first| first.row.is_command).map(|Picked { row, .. }| row.sequence);
     let OwnerId(token) = OwnerId::random();
-    let turn =
-        TurnRow { owner: settle::enlist(tx)?, token, since: tx.now, command, stopped: false };
+    let turn = TurnRow { owner: settle::enlist(tx)?, token, since: tx.now, command, stopped: None };
     let control = Control {
         turn: Some(turn),
         unfinished: true,
@@ -199,7 +198,7 @@ fn held(tx: &mut Tx, id: &TurnId) -> Step<Option<(ContextRow, TurnRow)>> {
 pub fn steer(tx: &mut Tx, id: &TurnId, options: &TurnOptions) -> Step<Option<Handed>> {
     let (context, turn) = held(tx, id)?.ok_or(Error::TurnLost)?;
     // A stopped turn would swallow the input without answering it.
-    if turn.stopped || context.pending == 0 {
+    if turn.stopped.is_some() || context.pending == 0 {
         return Ok(None);
     }
     let max_priority = if turn.command.is_some() { Priority::Now } else { options.steer_up_to };
@@ -209,7 +208,7 @@ pub fn steer(tx: &mut Tx, id: &TurnId, options: &TurnOptions) -> Step<Option<Han
 
 pub fn signal(tx: &mut Tx, id: &TurnId) -> Step<Option<Interrupt>> {
     let (context, turn) = held(tx, id)?.ok_or(Error::TurnLost)?;
-    if turn.stopped {
+    if turn.stopped.is_some() {
         return Ok(Some(Interrupt::Stopped));
     }
     let is_urgent =

@@ -160,8 +160,8 @@ impl<'a> Tx<'a> {
             self.write()?.set_control(&context.id, &control)?;
             self.rejoined = None;
             self.note_change(&context.id, None);
-            if let Some(known) = self.memo.context_mut(&context.id) {
-                known.control = control.clone();
+            if let Some(known) = self.memo.control(&context.id) {
+                known.clone_from(&control);
             }
             context.control = control;
         }

@@ -15,6 +15,11 @@ impl Claim {
         self.0.inputs()
     }
 
+    /// How many inputs it holds.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// Whether nothing was claimed.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -49,8 +54,8 @@ impl Claim {
     }
 
     /// See [`crate::Claim::fail`].
-    pub async fn fail(self, reason: impl Into<String>) -> Result<()> {
-        let reason = reason.into();
+    pub async fn fail(self, reason: impl AsRef<str>) -> Result<()> {
+        let reason = reason.as_ref().to_owned();
         self.settle(move |claim| claim.fail(reason)).await
     }
 

@@ -66,13 +66,21 @@ impl MessageQueueManager {
         blocking(move || work(&queue)).await
     }
 
+    async fn hand_out<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&crate::MessageQueueManager) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let queue = self.0.clone();
+        self.0.handle.hand_outs.run(move || work(&queue)).await
+    }
+
     /// See [`crate::MessageQueueManager::claim`].
     pub async fn claim<P>(&self, filter: &Filter<P>, max_priority: Priority) -> Result<Claim>
     where
         P: Fn(&QueuedInput) -> bool + Clone + Send + 'static,
     {
         let filter = filter.clone();
-        self.call(move |queue| queue.claim(&filter, max_priority).map(Claim)).await
+        self.hand_out(move |queue| queue.claim(&filter, max_priority).map(Claim)).await
     }
 
     /// See [`crate::MessageQueueManager::wait_and_claim`].
@@ -86,7 +94,7 @@ impl MessageQueueManager {
         P: Fn(&QueuedInput) -> bool + Clone + Send + 'static,
     {
         let (queue, filter, handle) = (self.0.clone(), filter.clone(), &self.0.handle);
-        let claim = wait(handle, claim_wait(&filter, max_priority, timeout), move || {
+        let claim = wait(handle, true, claim_wait(&filter, max_priority, timeout), move || {
             queue.try_claim(&filter, max_priority)
         })
         .await?;
@@ -95,13 +103,13 @@ impl MessageQueueManager {
 
     /// See [`crate::MessageQueueManager::submit`].
     pub async fn submit(&self, input: QueuedInput) -> Result<Admission<Turn>> {
-        Ok(self.call(move |queue| queue.admit(input)).await?.map(Turn::new))
+        Ok(self.hand_out(move |queue| queue.admit(input)).await?.map(Turn::new))
     }
 
     /// See [`crate::MessageQueueManager::begin_turn`].
     pub async fn begin_turn(&self, context: &ContextId) -> Result<Option<Turn>> {
         let context = context.clone();
-        Ok(self.call(move |queue| queue.try_begin_turn(&context)).await?.map(Turn::new))
+        Ok(self.hand_out(move |queue| queue.try_begin_turn(&context)).await?.map(Turn::new))
     }
 
     /// See [`crate::MessageQueueManager::next_turn`].
@@ -112,9 +120,26 @@ impl MessageQueueManager {
     ) -> Result<Option<Turn>> {
         let (queue, contexts) = (self.0.clone(), contexts.into());
         let waiting = Wait::new(contexts.clone(), Want::Turn, timeout);
-        Ok(wait(&self.0.handle, waiting, move || queue.try_next_turn(&contexts))
+        Ok(wait(&self.0.handle, true, waiting, move || queue.try_next_turn(&contexts))
             .await?
             .map(Turn::new))
+    }
+
+    /// See [`crate::MessageQueueManager::history`].
+    pub async fn history(
+        &self,
+        contexts: impl Into<Contexts>,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<Record>> {
+        let contexts = contexts.into();
+        self.call(move |queue| queue.history(contexts, after, limit)).await
+    }
+
+    /// See [`crate::MessageQueueManager::backup`].
+    pub async fn backup(&self, to: impl Into<PathBuf>) -> Result<()> {
+        let to = to.into();
+        self.call(move |queue| queue.backup(to)).await
     }
 
     twins! {
@@ -132,11 +157,9 @@ impl MessageQueueManager {
         fn update_policy(; change: impl FnOnce(&mut Policy) + Send + 'static) -> Policy;
         fn reap(;) -> Reaped;
         fn purge(; state: State) -> u64;
-        fn backup(; to: PathBuf) -> ();
         fn peek<P>(&filter: Filter<P>;) -> Option<QueuedInput>;
         fn list_by_max_priority<P>(&filter: Filter<P>; max_priority: Priority) -> Vec<QueuedInput>;
         fn snapshot(;) -> Vec<QueuedInput>;
-        fn history(; contexts: Contexts, after: u64, limit: usize) -> Vec<Record>;
         fn status(; uuid: Uuid) -> Option<Record>;
         fn depth(&context: ContextId;) -> u64;
         fn size(;) -> u64;

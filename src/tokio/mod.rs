@@ -9,49 +9,48 @@
 //! `enqueue` or `ack` may or may not have happened. A claim or turn that you never received goes
 //! back to the queue with no failure. The one-step drain is left out, since a dropped future would
 //! lose what it drained.
+//!
+//! A dropped `submit` may leave its input, and input that was queued behind it, waiting with no turn
+//! running. If callers can be cancelled, as HTTP handlers are, have a worker in `next_turn`.
 
 mod claim;
 mod manager;
 mod turn;
 
 use std::future::poll_fn;
-use std::panic::resume_unwind;
-
-use tokio::task::spawn_blocking;
 
 pub use self::claim::Claim;
 pub use self::manager::MessageQueueManager;
 pub use self::turn::{Signal, Turn};
 use crate::engine::{Next, Wait};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::handle::Handle;
 use crate::metrics::{MetricsGuard, QueueMetricsInterceptor};
 use crate::model::ContextId;
+use crate::offload::{blocking, drop_elsewhere};
 use crate::rules::Attempt;
 
-/// What `work` returns is dropped, and so released, if nobody is left to receive it.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    spawn_blocking(work).await.unwrap_or_else(|error| match error.try_into_panic() {
-        Ok(panic) => resume_unwind(panic),
-        Err(_) => Err(Error::storage("the async runtime is shutting down")),
-    })
-}
-
-async fn wait<T, A>(handle: &Handle, mut wait: Wait, mut attempt: A) -> Result<Option<T>>
+/// The async form of the waiting loop. A signal `hands_out` nothing, and so need not wait its turn.
+async fn wait<T, A>(
+    handle: &Handle,
+    hands_out: bool,
+    mut wait: Wait,
+    mut attempt: A,
+) -> Result<Option<T>>
 where
     T: Send + 'static,
     A: FnMut() -> Result<Attempt<T>> + Send + 'static,
 {
     loop {
-        let (handle, permit) = (handle.clone(), handle.looking.clone().acquire_owned().await);
+        let permit = if hands_out { handle.hand_outs.turn_to_look().await } else { None };
+        let engine = handle.clone();
         let step = move || {
             let _permit = permit;
-            Ok((wait.step(&handle, &mut attempt)?, wait, attempt))
+            Ok((wait.step(&engine, &mut attempt)?, wait, attempt))
         };
         let next;
-        (next, wait, attempt) = blocking(step).await?;
+        (next, wait, attempt) =
+            if hands_out { handle.hand_outs.run(step).await? } else { blocking(step).await? };
         match next {
             Next::Return(value) => return Ok(value),
             Next::Nap(nap) => {
@@ -68,23 +67,18 @@ impl QueueMetricsInterceptor {
         context: &ContextId,
         turn: impl Future<Output = T>,
     ) -> T {
-        struct Offloaded(Option<MetricsGuard>, tokio::runtime::Handle);
+        struct Measuring(Option<MetricsGuard>);
 
-        impl Drop for Offloaded {
+        impl Drop for Measuring {
             fn drop(&mut self) {
-                self.0.take().map(|guard| self.1.spawn_blocking(move || drop(guard)));
+                self.0.take().into_iter().for_each(drop_elsewhere);
             }
         }
 
         let (interceptor, context) = (self.clone(), context.clone());
-        let begun = blocking(move || {
-            Ok(Offloaded(Some(interceptor.begin(&context)), tokio::runtime::Handle::current()))
-        })
-        .await;
+        let begun = blocking(move || Ok(Measuring(Some(interceptor.begin(&context))))).await;
         let value = turn.await;
-        if let Some(guard) = begun.ok().and_then(|mut begun| begun.0.take()) {
-            let _ = spawn_blocking(move || drop(guard)).await;
-        }
+        let _ = blocking(move || begun.map(|mut measuring| drop(measuring.0.take()))).await;
         value
     }
 }

@@ -55,7 +55,7 @@ impl Turn {
     /// See [`crate::Turn::steer`].
     pub async fn steer(&mut self) -> Result<Claim> {
         let turn = self.turn.clone();
-        blocking(move || lock(&turn).steer().map(Claim)).await
+        self.signal.handle.hand_outs.run(move || lock(&turn).steer().map(Claim)).await
     }
 
     /// The turn's interrupt signal.
@@ -66,9 +66,10 @@ impl Turn {
     /// See [`crate::Turn::finish`].
     pub async fn finish(self) -> Result<Option<Self>> {
         let Self { turn, signal, .. } = self;
-        let next =
-            wait(&signal.handle, signal.waiting(Duration::MAX), move || lock(&turn).try_finish())
-                .await?;
+        let next = wait(&signal.handle, true, signal.waiting(Duration::MAX), move || {
+            lock(&turn).try_finish()
+        })
+        .await?;
         Ok(next.flatten().map(Self::new))
     }
 
@@ -78,8 +79,8 @@ impl Turn {
     }
 
     /// See [`crate::Turn::fail`].
-    pub async fn fail(self, reason: impl Into<String>) -> Result<()> {
-        self.end(Ending::failed(&reason.into())).await
+    pub async fn fail(self, reason: impl AsRef<str>) -> Result<()> {
+        self.end(Ending::failed(reason.as_ref())).await
     }
 
     async fn end(self, ending: Ending) -> Result<()> {
@@ -101,6 +102,6 @@ impl Signal {
     /// Waits until the signal is up. `None` on time-out.
     pub async fn wait(&self, timeout: Duration) -> Result<Option<Interrupt>> {
         let signal = self.0.clone();
-        wait(&self.0.handle, signal.waiting(timeout), move || signal.attempt()).await
+        wait(&self.0.handle, false, signal.waiting(timeout), move || signal.attempt()).await
     }
 }

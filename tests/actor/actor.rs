@@ -30,7 +30,7 @@ fn main() -> Result<()> {
     let (location, role) = (arguments[0], &arguments[1..]);
     if let ["tool"] | ["crowd", _] | ["fill"] = role {
         println!("ready");
-        if !cue() {
+        if !cue() || role == ["tool"] {
             return Ok(());
         }
     }

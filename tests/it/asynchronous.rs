@@ -177,3 +177,28 @@ fn futures_dropped_at_random_points_lose_nothing_and_strand_nothing() -> Result<
     assert!(distinct.len() == found.len() && distinct.is_superset(&stored) && !stored.is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_call_that_was_dropped_in_flight_is_not_overtaken() -> Result<()> {
+    let place = Place::new();
+    let (queue, first) = (MessageQueueManager::open(&place.file).await?, main_filter().limit(1));
+    for _ in 0..100 {
+        queue.enqueue(input("a")).await?;
+        queue.enqueue(input("b")).await?;
+        drop(cut_short(1, queue.claim(&first, Priority::Next)).await);
+        let claim = queue.claim(&main_filter(), Priority::Next).await?;
+        assert_eq!(texts(claim.inputs()), ["a", "b"]);
+        claim.ack().await?;
+
+        drop(cut_short(1, queue.submit(input("a"))).await);
+        let Admission::Engaged(mut turn) = queue.submit(input("b")).await? else {
+            panic!("b is stranded")
+        };
+        turn.take_seed().ack().await?;
+        if let Some(mut next) = turn.finish().await? {
+            next.take_seed().ack().await?;
+            next.finish().await?;
+        }
+    }
+    Ok(())
+}

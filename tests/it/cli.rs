@@ -195,12 +195,25 @@ fn interrupt_and_release_reach_a_running_agent() {
     let place = Place::new();
     let queue = place.open();
     put(&queue, "a");
-    let turn = queue.next_turn(&id("main"), PATIENCE).unwrap().unwrap();
+    let turn = queue.next_turn(id("main"), PATIENCE).unwrap().unwrap();
     put(&queue, "b");
     let mut stop = Process::start(&mut place.command("interrupt --context main --waiting discard"));
     assert_eq!(turn.signal().wait(PATIENCE).unwrap(), Some(Interrupt::Stopped));
     assert_eq!(stop.rest().0, ["told the turn to stop"]);
     assert_eq!(place.run("release --context main").ok(), "released 1 input and the turn\n");
     assert!(turn.finish().is_err());
-    assert_eq!(waiting(&place), ["a"]);
+    assert_eq!(place.run("list --state cancelled --json").field("reason"), ["discarded by Stop"; 2]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_command_does_not_outlive_the_drain_that_holds_its_batch() {
+    let place = Place::new();
+    enqueue(&place, "a");
+    let mut drain = Process::start(
+        place.command("drain --context main -- sh -c").arg("echo working; exec sleep 600"),
+    );
+    drain.until("working");
+    drain.kill();
+    assert_eq!(drain.line(), None, "the command shares this pipe, so its end is the command's");
 }

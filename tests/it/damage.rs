@@ -112,6 +112,8 @@ fn another_owners_compaction_is_not_taken_for_damage() {
     let place = Place::new();
     let (queue, other) = (filled(&place), place.open());
     put(&queue, "b");
+    // Nor may this writer go looking for damage, and trip over what is none of its business.
+    place.sql().execute_batch("PRAGMA ignore_check_constraints = 1; CREATE TABLE own (n CHECK (n)); INSERT INTO own VALUES (0)").unwrap();
     claim(&other).ack().unwrap();
     other.reap().unwrap();
     put(&other, &"x".repeat(100_000));

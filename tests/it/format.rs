@@ -38,7 +38,7 @@ fn format_1_opens_with_everything_in_it() -> midturn::Result<()> {
     let record = |state: State| {
         queue.status(QueuedInput::builder(&id("main"), "x").key(state.name()).build()?.uuid())
     };
-    for state in State::ALL {
+    for &state in State::ALL {
         let record = record(state)?.unwrap();
         assert_eq!(
             (record.state, record.input.text()),

@@ -94,7 +94,7 @@ fn agents_outlive_a_crash_of_the_server_and_lose_nothing() {
 fn an_owner_whose_connection_was_cut_cannot_settle() {
     let (server, queue) = start();
     put(&queue, "a");
-    let mut turn = queue.next_turn(&id("main"), PATIENCE).unwrap().unwrap();
+    let mut turn = queue.next_turn(id("main"), PATIENCE).unwrap().unwrap();
     let cut = "SELECT pg_terminate_backend(pid, 60000) FROM pg_locks WHERE locktype = 'advisory'";
     server.client().batch_execute(cut).unwrap();
     assert!(matches!(
@@ -191,20 +191,24 @@ fn the_docs_show_the_code_that_is_tested() {
     );
 }
 
-#[tokio::test]
+#[test]
 #[ignore = "needs PostgreSQL"]
-async fn the_async_wrappers_keep_it_off_the_runtime() -> midturn::Result<()> {
-    let server = Server::start();
-    let url = server.url();
-    let queue = midturn::tokio::MessageQueueManager::open_with(move || {
-        MessageQueueManager::new(PostgresRepository::connect(&url)?)
-    })
-    .await?;
-    let filter = main_filter();
-    let (claim, _) = tokio::try_join!(
-        queue.wait_and_claim(&filter, Priority::Next, PATIENCE),
-        queue.enqueue(input("a"))
-    )?;
-    assert_eq!(texts(claim.inputs()), ["a"]);
+fn the_async_wrappers_keep_it_off_the_runtime_even_at_shutdown() -> midturn::Result<()> {
+    let ((server, queue), filter) = (start(), main_filter());
+    let queue = midturn::tokio::MessageQueueManager::from(queue);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let both = async {
+        tokio::try_join!(
+            queue.wait_and_claim(&filter, Priority::Next, PATIENCE),
+            queue.enqueue(input("a"))
+        )
+    };
+    let (held, _) = runtime.block_on(both)?;
+    runtime.spawn(async move {
+        let _last_handles = (held, queue);
+        std::future::pending::<()>().await
+    });
+    drop(runtime);
+    assert_eq!(column(&server, "SELECT text || failures FROM midturn_pending"), ["a0"]);
     Ok(())
 }

@@ -33,7 +33,7 @@ fn the_documented_queries_answer_their_questions() {
     let place = Place::new();
     let queue = place.open();
     put(&queue, "held");
-    let _turn = queue.next_turn(&id("main"), PATIENCE).unwrap();
+    let _turn = queue.next_turn(id("main"), PATIENCE).unwrap();
     put(&queue, "waits");
     place.run("enqueue --context fine healthy").ok();
     place.run("pause --context halted").ok();

@@ -124,6 +124,7 @@ impl<G: Deref<Target = Tables>> ReadTx for Tx<'_, G> {
                 .take(limit)
                 .collect());
         }
+        let limit = if let ContextScan::Deeper { limit, .. } = scan { limit } else { usize::MAX };
         let ids: BTreeSet<_> = tables.by_context.keys().chain(tables.controls.keys()).collect();
         let is_wanted = |row: &ContextRow| {
             let live = row.claimed
@@ -131,7 +132,7 @@ impl<G: Deref<Target = Tables>> ReadTx for Tx<'_, G> {
             let control = &row.control;
             match scan {
                 ContextScan::Held => row.claimed > 0 || control.turn.is_some(),
-                ContextScan::Deeper(depth) => live > depth,
+                ContextScan::Deeper { depth, .. } => live > depth.max(row.claimed),
                 _ => {
                     live > 0
                         || control.turn.is_some()
@@ -140,7 +141,12 @@ impl<G: Deref<Target = Tables>> ReadTx for Tx<'_, G> {
                 }
             }
         };
-        Ok(ids.into_iter().map(|id| self.context_row(id, now)).filter(is_wanted).collect())
+        Ok(ids
+            .into_iter()
+            .map(|id| self.context_row(id, now))
+            .filter(is_wanted)
+            .take(limit)
+            .collect())
     }
 
     fn last_ticket(&mut self) -> Result<u64> {
@@ -157,7 +163,7 @@ impl<G: Deref<Target = Tables>> ReadTx for Tx<'_, G> {
     }
 
     fn census(&mut self) -> Result<BTreeMap<State, u64>> {
-        Ok(State::ALL.map(|state| (state, count(&self.tables.by_tier, state))).into())
+        Ok(State::ALL.iter().map(|&state| (state, count(&self.tables.by_tier, state))).collect())
     }
 
     fn owners(&mut self) -> Result<Vec<OwnerId>> {

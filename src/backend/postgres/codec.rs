@@ -83,7 +83,7 @@ pub fn context(row: &postgres::Row) -> Result<ContextRow> {
             token: number("turn_token"),
             since: number("turn_since"),
             command: optional("turn_command").map(|sequence| sequence as u64),
-            stopped: row.get::<_, Option<bool>>("turn_stopped") == Some(true),
+            stopped: optional("turn_stopped").map(|sequence| sequence as u64),
         }),
     };
     Ok(ContextRow {

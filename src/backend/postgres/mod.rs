@@ -15,13 +15,12 @@ use std::time::Duration;
 
 use postgres::tls::{MakeTlsConnect, TlsConnect};
 use postgres::{Client, Config, NoTls, Socket};
-use r2d2::Pool;
 
 use self::connect::Connector;
 use self::news::Subscription;
 use self::read::Tx;
 use self::session::{Session, Slots};
-use crate::backend::pool_builder;
+use crate::backend::pool::Pool;
 use crate::error::{Error, Result};
 use crate::repository::{Commit, MessageQueueRepository, OwnerId, ReadTx, Waker, WriteTx};
 use crate::sync::lock;
@@ -57,7 +56,7 @@ impl PostgresRepository {
     {
         let repository = Self {
             connector: Connector::new(config, move |config| config.connect(tls.clone())),
-            sessions: pool_builder(Duration::from_secs(30)).build_unchecked(Slots),
+            sessions: Pool::new(Slots, Duration::from_secs(30)),
             owner: Mutex::new(None),
             subscription: Mutex::new(None),
         };
@@ -68,7 +67,7 @@ impl PostgresRepository {
     }
 
     fn transact(&self, begin: &str, work: impl FnOnce(&mut Tx<'_>) -> Result<bool>) -> Result<()> {
-        let mut slot = self.sessions.get().map_err(Error::storage)?;
+        let mut slot = self.sessions.get()?;
         // A pooled session may have died while idle. Nothing has happened yet, so use a new one.
         let mut session = match slot.take().map(|session| session.begin(begin)) {
             Some(Ok(session)) => session,

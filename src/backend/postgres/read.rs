@@ -139,7 +139,10 @@ impl ReadTx for Tx<'_> {
                 &[&now, &(after as i64), &(max_priority as i64), &contexts.stem(), &matches!(contexts, Contexts::One(_)), &(limit as i64)],
             ),
             ContextScan::Held => self.context_rows(select_contexts!("WHERE claimed > 0 OR turn_owner IS NOT NULL"), &[&now]),
-            ContextScan::Deeper(depth) => self.context_rows(select_contexts!("WHERE pending + claimed > $2"), &[&now, &(depth as i64)]),
+            ContextScan::Deeper { depth, limit } => self.context_rows(
+                select_contexts!("WHERE pending > 0 AND pending + claimed > $2 LIMIT $3"),
+                &[&now, &(depth as i64), &i64::try_from(limit).unwrap_or(i64::MAX)],
+            ),
             ContextScan::Active => self.context_rows(
                 select_contexts!(
                     "WHERE pending + claimed > 0 OR turn_owner IS NOT NULL OR unfinished OR paused IS NOT NULL \
@@ -156,7 +159,7 @@ impl ReadTx for Tx<'_> {
 
     fn live(&mut self) -> Result<u64> {
         self.store_counts()?;
-        self.session.number("SELECT sum(pending + claimed)::bigint FROM midturn_context_state", &[])
+        self.session.number("SELECT live FROM midturn_settings WHERE id = 1", &[])
     }
 
     fn overdue(&mut self, now: Millis) -> Result<u64> {

@@ -137,7 +137,7 @@ impl WriteTx for Tx<'_> {
                 &turn.map(|turn| turn.token),
                 &turn.map(|turn| turn.since),
                 &turn.and_then(|turn| turn.command).map(|sequence| sequence as i64),
-                &turn.map(|turn| turn.stopped),
+                &turn.and_then(|turn| turn.stopped).map(|sequence| sequence as i64),
             ],
         )
     }

@@ -3,17 +3,16 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use r2d2::{Pool, PooledConnection};
 use r2d2_sqlite::SqliteConnectionManager;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::errors::translate;
 use super::{SqliteOptions, files, schema};
-use crate::backend::pool_builder;
+use crate::backend::pool::Pool;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
@@ -143,27 +142,13 @@ pub fn pragma<T: rusqlite::types::FromSql>(connection: &Connection, pragma: &str
     connection.query_one(&format!("PRAGMA {pragma}"), (), |row| row.get(0)).map_err(translate)
 }
 
-/// The reading connections, opened as they are needed.
-#[derive(Clone)]
-pub struct Readers {
-    pool: Pool<SqliteConnectionManager>,
-}
+pub type Readers = Arc<Pool<SqliteConnectionManager>>;
 
-impl Readers {
-    pub fn new(path: &Path, busy_timeout: Duration) -> Self {
-        let manager =
-            SqliteConnectionManager::file(path).with_flags(FLAGS).with_init(move |connection| {
-                configure(connection, busy_timeout)?;
-                connection.execute_batch("PRAGMA cache_size = -1024")
-            });
-        Self { pool: pool_builder(busy_timeout).build_unchecked(manager) }
-    }
-
-    pub fn get(&self) -> Result<PooledConnection<SqliteConnectionManager>> {
-        self.pool.get().map_err(Error::storage)
-    }
-
-    pub fn timeout(&self) -> Duration {
-        self.pool.connection_timeout()
-    }
+pub fn readers(path: &Path, busy_timeout: Duration) -> Readers {
+    let manager =
+        SqliteConnectionManager::file(path).with_flags(FLAGS).with_init(move |connection| {
+            configure(connection, busy_timeout)?;
+            connection.execute_batch("PRAGMA cache_size = -1024")
+        });
+    Arc::new(Pool::new(manager, busy_timeout))
 }

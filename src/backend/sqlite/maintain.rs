@@ -7,7 +7,7 @@ use std::time::Duration;
 use rusqlite::Connection;
 
 use super::codec;
-use super::connect::{self, pragma};
+use super::connect::pragma;
 use super::errors::{from_io, translate};
 use super::files::{self, Files};
 use super::owners::Owners;
@@ -26,7 +26,8 @@ pub fn compact(writer: &mut Writer, owners: &Owners, now: bool) -> Result<bool> 
         return Ok(false);
     }
     let mut has_more = false;
-    writer.locked(false, |writer| {
+    let patience = if now { writer.options.busy_timeout } else { Duration::ZERO };
+    let vacuumed = writer.locked(false, patience, |writer| {
         let connection = &writer.connection;
         let free_pages = || pragma::<u64>(connection, "freelist_count");
         let before = free_pages()?;
@@ -37,7 +38,11 @@ pub fn compact(writer: &mut Writer, owners: &Owners, now: bool) -> Result<bool> 
             owners.sweep();
         }
         Ok(true)
-    })?;
+    });
+    match vacuumed {
+        Err(Error::Busy) if !now => return Ok(false),
+        vacuumed => vacuumed?,
+    }
     if has_more {
         writer.tend_wal();
     } else {
@@ -60,28 +65,20 @@ fn is_due(writer: &Writer) -> bool {
 
 /// Another process's checkpoint shrinks the files, and so does damage. Pages that are cached would
 /// hide the damage, and commits would seem to succeed.
-pub fn explain_shrinking(writer: &Connection, files: &Files, busy_timeout: Duration) -> Result<()> {
+pub fn explain_shrinking(writer: &Connection, files: &Files) -> Result<()> {
     let page_size = pragma::<u64>(writer, "page_size")?;
-    // Read before and after the length, in case that other process is at it again.
-    let (_, before) = checkpoint(writer, "NOOP")?;
-    let lengths = files.check()?;
-    let (_, after) = checkpoint(writer, "NOOP")?;
-    let wal_pages = before.min(after).max(0) as u64;
-    if lengths.database < page_size
-        || (wal_pages * page_size > lengths.wal && wal_pages * page_size > files.check()?.wal)
-    {
-        return Err(Error::Corrupt("a file was truncated while in use".into()));
-    }
-    // Pages past the end of the file are either in the WAL or lost.
-    let missing = pragma::<u64>(writer, "page_count")?.saturating_sub(lengths.database / page_size);
-    if missing > 0 {
-        let fresh = connect::connection(&files.database, busy_timeout).map_err(translate)?;
-        let verdict: String = pragma(&fresh, "quick_check(1)")?;
-        if verdict != "ok" {
-            return Err(Error::Corrupt("a file was truncated while in use".into()));
+    // That other process may be at it between these reads, but not every time.
+    for _ in 0..5 {
+        let pages = pragma::<u64>(writer, "page_count")?;
+        let in_wal = checkpoint(writer, "NOOP")?.1.max(0) as u64;
+        let lengths = files.check()?;
+        let in_file = lengths.database / page_size;
+        if in_file > 0 && in_file + in_wal >= pages && lengths.wal >= in_wal * page_size {
+            return Ok(());
         }
+        std::thread::sleep(Duration::from_millis(1));
     }
-    Ok(())
+    Err(Error::Corrupt("a file was truncated while in use".into()))
 }
 
 pub fn check(connection: &Connection) -> Result<Vec<String>> {
@@ -102,9 +99,7 @@ pub fn check(connection: &Connection) -> Result<Vec<String>> {
     if !problems.is_empty() {
         return Ok(problems);
     }
-    let miscounted_total = "SELECT 'the stored total does not match the inputs' FROM midturn_settings \
-        WHERE total_cap IS NOT NULL AND live <> (SELECT total(pending + claimed) FROM midturn_context_state)";
-    column(connection, &format!("{MISCOUNTED} UNION ALL {miscounted_total}"), ())
+    column(connection, MISCOUNTED, ())
 }
 
 /// The copy gets its name only once it is whole and on the disk.

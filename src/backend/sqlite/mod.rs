@@ -90,10 +90,11 @@ impl SqliteOptions {
         let files = Arc::new(Files::note(path)?);
         Ok(SqliteRepository {
             subscription: Mutex::new(None),
-            readers: Readers::new(&files.database, self.busy_timeout),
+            readers: connect::readers(&files.database, self.busy_timeout),
             writer: Mutex::new(Writer::new(connection, files.clone(), self)?),
             owners: Owners::new(files.clone()),
             files,
+            busy_timeout: self.busy_timeout,
         })
     }
 }
@@ -111,6 +112,7 @@ pub struct SqliteRepository {
     writer: Mutex<Writer>,
     owners: Owners,
     files: Arc<Files>,
+    busy_timeout: Duration,
 }
 
 impl SqliteRepository {
@@ -161,7 +163,7 @@ impl SqliteRepository {
     /// A connection with nothing cached, which therefore sees what is really in the file.
     fn fresh_reader(&self) -> Result<rusqlite::Connection> {
         self.files.check()?;
-        connect::connection(&self.files.database, self.readers.timeout()).map_err(errors::translate)
+        connect::connection(&self.files.database, self.busy_timeout).map_err(errors::translate)
     }
 }
 

@@ -122,7 +122,10 @@ impl<C: Deref<Target = Connection>> Tx<'_, C> {
                 )
             }
             ContextScan::Held => self.context_rows(select_contexts!("WHERE claimed > 0 OR turn_owner IS NOT NULL"), [now]),
-            ContextScan::Deeper(depth) => self.context_rows(select_contexts!("WHERE pending + claimed > ?2"), (now, depth)),
+            ContextScan::Deeper { depth, limit } => self.context_rows(
+                select_contexts!("WHERE pending > 0 AND pending + claimed > ?2 LIMIT ?3"),
+                (now, depth, i64::try_from(limit).unwrap_or(i64::MAX)),
+            ),
             ContextScan::Active => self.context_rows(
                 select_contexts!(
                     "WHERE pending + claimed > 0 OR turn_owner IS NOT NULL OR unfinished OR paused IS NOT NULL \

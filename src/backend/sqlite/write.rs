@@ -176,7 +176,7 @@ impl WriteTx for Tx<'_, Session<'_>> {
             turn.map(|turn| turn.token),
             turn.map(|turn| turn.since),
             turn.and_then(|turn| turn.command),
-            turn.map(|turn| turn.stopped),
+            turn.and_then(|turn| turn.stopped),
         ];
         run(&self.connection, sql, values).map(drop)
     }

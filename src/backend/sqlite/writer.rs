@@ -27,7 +27,7 @@ pub struct Writer {
     pub connection: Connection,
     pub files: Arc<Files>,
     pub wal: Wal,
-    options: SqliteOptions,
+    pub options: SqliteOptions,
     fence: Fence,
     bell: Bell,
     /// Writers that wait for the write lock hold a shared lock on this file.
@@ -76,7 +76,7 @@ impl Writer {
     ) -> Result<()> {
         let syncs = how == Commit::Durable && self.options.durability == Durability::PowerSafe;
         let (mut has_news, mut known) = (false, None);
-        self.locked(syncs, |writer| {
+        self.locked(syncs, self.options.busy_timeout, |writer| {
             let changes = writer.connection.total_changes();
             let version = writer.data_version()?;
             let before =
@@ -118,13 +118,14 @@ impl Writer {
         Ok(version)
     }
 
-    /// Runs `work` under the write lock, and commits if it says so.
+    /// Runs `work` under the write lock, if it comes within `patience`, and commits if it says so.
     pub fn locked(
         &mut self,
         syncs: bool,
+        patience: Duration,
         work: impl FnOnce(&mut Self) -> Result<bool>,
     ) -> Result<()> {
-        let result = self.begin(syncs).and_then(|()| match work(self)? {
+        let result = self.begin(syncs, patience).and_then(|()| match work(self)? {
             // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
             true => run(&self.connection, "COMMIT -- midturn", ()).map(drop),
             false => Ok(()),
@@ -157,11 +158,7 @@ impl Writer {
         }
         let checked = self.files.check_before_write().and_then(|now| {
             if now.database < self.lengths.database || now.wal < self.lengths.wal {
-                maintain::explain_shrinking(
-                    &self.connection,
-                    &self.files,
-                    self.options.busy_timeout,
-                )?;
+                maintain::explain_shrinking(&self.connection, &self.files)?;
             }
             self.lengths = now;
             Ok(())
@@ -173,7 +170,7 @@ impl Writer {
     ///
     /// SQLite's own busy handler sleeps so long that a steady writer starves the others. Here a
     /// writer that finds others waiting joins them, and all try again at short intervals.
-    fn begin(&mut self, syncs: bool) -> Result<()> {
+    fn begin(&mut self, syncs: bool, patience: Duration) -> Result<()> {
         if self.was_alone.is_none_or(|when| when.elapsed() > TURN) {
             self.was_alone = self
                 .waiting
@@ -199,7 +196,7 @@ impl Writer {
                 _ => Duration::from_millis(2),
             });
             match self.try_begin(syncs) {
-                Err(Error::Busy) if waited < self.options.busy_timeout => {}
+                Err(Error::Busy) if waited < patience => {}
                 done => break done,
             }
         };

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Parser, Subcommand, ValueEnum};
 use midturn::{ContextId, Overflow, Priority, State, Uuid};
 
@@ -22,7 +22,7 @@ Exit codes: 0 done (an empty queue too), 1 failed, 2 usage, 3 queue full.";
 #[command(version, after_help = EXAMPLES)]
 pub struct Args {
     /// The SQLite file; only init, enqueue and import create it
-    #[arg(long, global = true, env = "MIDTURN_DB", value_name = "FILE")]
+    #[arg(long, global = true, env = "MIDTURN_DB", value_name = "FILE", value_parser = file())]
     pub db: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Command,
@@ -86,7 +86,7 @@ Example:
     Edit {
         /// The input
         uuid: Uuid,
-        /// The new text
+        /// The new text, or - for standard input
         #[arg(long, group = "change", allow_hyphen_values = true)]
         text: Option<String>,
         /// The new priority
@@ -142,6 +142,7 @@ Example:
     /// Copy the database to a new file, while others use it
     Backup {
         /// The file to create
+        #[arg(value_parser = file())]
         file: PathBuf,
     },
     /// Print a completion script
@@ -255,6 +256,12 @@ fn or_off<T, E>(text: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<OrOf
     if text.eq_ignore_ascii_case("off") { Ok(None) } else { parse(text).map(Some) }
 }
 
+/// Elsewhere `-` is standard input, so here it would be a surprising name for a file.
+fn file() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new()
+        .try_map(|path| if path.as_os_str() == "-" { Err("it must be a file") } else { Ok(path) })
+}
+
 fn tag(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
@@ -272,5 +279,5 @@ fn priorities() -> impl TypedValueParser<Value = Priority> {
 }
 
 fn states() -> impl TypedValueParser<Value = State> {
-    one_of(State::ALL.map(State::name))
+    one_of(State::ALL.iter().map(|state| state.name()))
 }

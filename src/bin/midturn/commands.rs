@@ -60,7 +60,8 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
             }
         }
         Command::Edit { uuid, text, priority } => {
-            let edit = text.into_iter().fold(Edit::new(), Edit::text);
+            let edit =
+                text.map(text_or_stdin).transpose()?.into_iter().fold(Edit::new(), Edit::text);
             queue()?.edit(uuid, priority.into_iter().fold(edit, Edit::priority))?;
         }
         Command::Requeue { uuid } => queue()?.requeue(uuid)?,
@@ -141,7 +142,7 @@ fn status(queue: &MessageQueueManager, uuid: Uuid) -> Result<Record> {
 }
 
 fn input(arguments: Enqueue) -> Result<QueuedInput> {
-    let text = if arguments.text == "-" { read_text()? } else { arguments.text };
+    let text = text_or_stdin(arguments.text)?;
     let mut builder = QueuedInput::builder(&arguments.context.id, text)
         .priority(arguments.priority)
         .command(arguments.command);
@@ -156,7 +157,10 @@ fn input(arguments: Enqueue) -> Result<QueuedInput> {
     Ok(builder.build()?)
 }
 
-fn read_text() -> Result<String> {
+fn text_or_stdin(text: String) -> Result<String> {
+    if text != "-" {
+        return Ok(text);
+    }
     let (mut bytes, limit) = (Vec::new(), QueuedInput::MAX_BYTES);
     io::stdin()
         .take(limit as u64 + 1)

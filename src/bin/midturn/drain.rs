@@ -53,11 +53,11 @@ fn write(
 
 fn pipe(claim: Claim, arguments: &Drain) -> Result<()> {
     let name = arguments.command[0].display();
-    let mut child = (Command::new(&arguments.command[0])
-        .args(&arguments.command[1..])
-        .stdin(Stdio::piped())
-        .spawn())
-    .with_context(|| format!("cannot run {name}, so the batch stays queued"))?;
+    let mut command = Command::new(&arguments.command[0]);
+    #[cfg(target_os = "linux")]
+    end_with_this_process(&mut command);
+    let mut child = (command.args(&arguments.command[1..]).stdin(Stdio::piped()).spawn())
+        .with_context(|| format!("cannot run {name}, so the batch stays queued"))?;
     if let Some(stdin) = child.stdin.take() {
         // The only failure is a command that stops reading, and its exit code speaks for that.
         let _ = write(&mut BufWriter::new(stdin), claim.inputs(), arguments, false);
@@ -69,6 +69,17 @@ fn pipe(claim: Claim, arguments: &Drain) -> Result<()> {
         bail!("{reason}, so the batch was not acked");
     }
     Ok(claim.ack()?)
+}
+
+/// The claim is free the moment this process dies, so the command must not go on working on it.
+#[cfg(target_os = "linux")]
+fn end_with_this_process(command: &mut Command) {
+    use std::os::unix::process::CommandExt;
+
+    use rustix::process::{Signal, set_parent_process_death_signal};
+
+    // SAFETY: between fork and exec this makes one system call, and neither locks nor allocates.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
 }
 
 /// An ack survives a power cut, so a batch that was redirected to a file must too.

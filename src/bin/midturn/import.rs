@@ -122,7 +122,10 @@ fn parse(line: &[u8]) -> Result<Option<QueuedInput>> {
         return Ok(None);
     }
     let fields: Fields = serde_json::from_str(line).map_err(|error| {
-        let message = error.to_string().replace(" at line 1 column ", " at column ");
+        let message = error
+            .to_string()
+            .replace(" at line 1 column 0", "")
+            .replace(" at line 1 column ", " at column ");
         let hint = if error.is_data() { "" } else { "; each line must be one JSON object" };
         anyhow!("{message:.400}{hint}")
     })?;
@@ -147,7 +150,8 @@ struct Fields {
 impl Fields {
     fn build(self) -> Result<QueuedInput> {
         let context = ContextId::new(self.context_id.context("context_id is missing")?)?;
-        let mut input = QueuedInput::builder(&context, self.text.context("text is missing")?);
+        let mut input =
+            QueuedInput::builder(&context, self.text.context("text is missing or null")?);
         if let Some(priority) = self.priority {
             input = input.priority(priority.parse()?);
         }
@@ -171,6 +175,9 @@ impl Fields {
             input = input.ttl(
                 humantime::parse_duration(&ttl).with_context(|| format!("bad ttl {ttl:.40?}"))?,
             );
+        }
+        if self.source.is_some() && self.command == Some(true) {
+            bail!("an input with a source cannot be a command");
         }
         input = self.source.into_iter().fold(input, InputBuilder::source);
         input = self

@@ -102,8 +102,8 @@ pub fn stats(out: &mut impl Write, stats: &Stats) -> Result<()> {
             "claimed": context.claimed,
             "oldest_enqueued_at": context.oldest_enqueued_at.map(time),
             "turn_since": context.turn_since.map(time),
-            "paused": context.paused.is_some(),
-            "pause_reason": context.paused,
+            "paused": context.pause_reason.is_some(),
+            "pause_reason": context.pause_reason,
             "last_error": context.last_error,
         })
     });

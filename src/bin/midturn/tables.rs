@@ -111,13 +111,15 @@ pub fn list(
     table(out, &[&INPUT_COLUMNS, last].concat(), records.map(|record| Ok(cells(record?))))
 }
 
-/// Nothing is shortened or left out, since the ack that follows erases it.
+/// Nothing is shortened, left out or ambiguous, since the ack that follows erases it.
 pub fn batch(out: &mut impl Write, inputs: &[QueuedInput]) -> Result<()> {
     let cells = |input: &QueuedInput| {
         let extras = [metadata(input), attachments(input)].into_iter().flatten();
         Ok(input_cells(
             input,
-            [extras.fold(input.text().to_owned(), |text, extra| format!("{text}  {extra}"))],
+            [extras.fold(input.text().replace('\\', "\\\\"), |text, extra| {
+                format!("{text}  {extra}")
+            })],
         ))
     };
     table(out, &[&INPUT_COLUMNS[..], &["TEXT"]].concat(), inputs.iter().map(cells))
@@ -185,7 +187,7 @@ pub fn stats(out: &mut impl Write, stats: &Stats) -> Result<()> {
             context.claimed.to_string(),
             context.oldest_enqueued_at.map(age).unwrap_or_default(),
             context.turn_since.map(age).unwrap_or_default(),
-            preview(context.paused.as_deref().unwrap_or_default()),
+            preview(context.pause_reason.as_deref().unwrap_or_default()),
             preview(context.last_error.as_deref().unwrap_or_default()),
         ])
     });

@@ -114,7 +114,7 @@ pub fn stats_count_states_and_contexts(rig: &Rig) -> Result<()> {
         [2, 1, 1, 0]
     );
     let [idle, main] = &stats.contexts[..] else { panic!("{stats:?}") };
-    assert!(idle.paused.is_some());
+    assert!(idle.pause_reason.is_some());
     assert_eq!(
         (main.pending, main.claimed, main.oldest_enqueued_at, main.turn_since),
         (2, 1, Some(start), Some(start))

@@ -127,6 +127,9 @@ macro_rules! __contract_cases {
             after_stop_with_pause_the_waiting_input_waits
             after_stop_with_discard_each_input_is_removed
             a_stopped_turn_is_not_resumed
+            discard_also_takes_what_the_stopped_turn_gives_back
+            stopping_a_failed_turn_ends_its_back_off
+            a_resumed_turn_never_becomes_a_command
         ]
     } };
 }

@@ -120,3 +120,35 @@ pub fn a_stopped_turn_is_not_resumed(rig: &Rig) -> Result<()> {
     }
     Ok(())
 }
+
+pub fn discard_also_takes_what_the_stopped_turn_gives_back(rig: &Rig) -> Result<()> {
+    let mut turn = engage(&rig.queue, "saved")?;
+    rig.put("unsaved")?;
+    let steering = turn.steer()?;
+    rig.queue.interrupt(&rig.main, Stop::Discard)?;
+    rig.put("afterwards")?;
+    turn.take_seed().ack()?;
+    drop(steering);
+    assert_eq!(run_out(turn.finish()?)?, ["afterwards"]);
+    assert_eq!(rig.heard(Change::Removed(Removal::Cancelled)), ["unsaved"]);
+    Ok(())
+}
+
+pub fn stopping_a_failed_turn_ends_its_back_off(rig: &Rig) -> Result<()> {
+    let mut turn = engage(&rig.queue, "first")?;
+    turn.take_seed().ack()?;
+    turn.fail("on purpose")?;
+    rig.queue.interrupt(&rig.main, Stop::Keep)?;
+    rig.put("second")?;
+    assert_eq!(run_out(rig.next_turn()?)?, ["second"]);
+    Ok(())
+}
+
+pub fn a_resumed_turn_never_becomes_a_command(rig: &Rig) -> Result<()> {
+    engage(&rig.queue, "/clear")?.suspend(None)?;
+    let mut turn = engage(&rig.queue, "question!")?;
+    assert_eq!(acked(turn.take_seed())?, ["question!"]);
+    turn.suspend(None)?;
+    assert_eq!(run_out(rig.next_turn()?)?, ["", "/clear"]);
+    Ok(())
+}

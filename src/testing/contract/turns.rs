@@ -86,7 +86,7 @@ pub fn a_turn_that_keeps_failing_backs_off_and_then_pauses(rig: &Rig) -> Result<
     turn.fail("the model is down")?;
     rig.clock.advance(DAY);
     assert!(rig.next_turn()?.is_none());
-    let paused = rig.queue.stats()?.contexts.remove(0).paused;
+    let paused = rig.queue.stats()?.contexts.remove(0).pause_reason;
     assert_eq!(paused.as_deref(), Some("5 turns failed in a row: the model is down"));
     assert_eq!(rig.waiting()?, ["a", "b"]);
     rig.queue.resume(&rig.main)?;

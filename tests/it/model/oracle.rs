@@ -82,6 +82,7 @@ struct Turn {
     since: i64,
     command: Option<usize>,
     is_stopped: bool,
+    discards: Vec<usize>,
     held: Held,
 }
 
@@ -226,6 +227,13 @@ impl Model {
     }
 
     fn put_back(&mut self, n: usize, has_failed: bool) {
+        if self.contexts[self.inputs[n].new.context]
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.discards.iter().any(|&last| n <= last))
+        {
+            return self.set(n, Cancelled);
+        }
         self.inputs[n].failures += u32::from(has_failed);
         self.set(
             n,
@@ -350,6 +358,10 @@ impl Model {
             only_even: false,
         });
         candidates.retain(|&n| !is_owed || self.inputs[n].deliveries > 0);
+        let candidates = candidates
+            .into_iter()
+            .take_while(|&n| !is_owed || !self.inputs[n].new.is_command)
+            .collect();
         let seed = self.batch(candidates, usize::MAX, true);
         if is_paused
             || turn.is_some()
@@ -367,6 +379,7 @@ impl Model {
             since: self.now,
             command,
             is_stopped: false,
+            discards: Vec::new(),
             held: held.clone(),
         };
         self.contexts[context] = Context {
@@ -410,20 +423,21 @@ impl Model {
         held
     }
 
-    /// Takes back what the turn holds. It is still owed if it is unfinished, was not stopped, and
-    /// was not a command that has left the queue.
-    fn end(&mut self, context: usize, is_finished: bool) -> Turn {
-        let turn = self.contexts[context].turn.take().unwrap();
+    /// Takes back what the turn holds, and says whether its work is still to do: it did not finish,
+    /// was not stopped, and was not a command that has left the queue.
+    fn end(&mut self, context: usize, is_finished: bool) -> (Turn, bool) {
+        let turn = self.contexts[context].turn.clone().unwrap();
         self.settle(&turn.held, Verdict::Release);
         let is_gone = |n: usize| !matches!(self.inputs[n].state, Some(Pending | Claimed));
-        let is_owed = !is_finished && !turn.is_stopped && !turn.command.is_some_and(is_gone);
+        let is_undone = !is_finished && !turn.is_stopped && !turn.command.is_some_and(is_gone);
         let context = &mut self.contexts[context];
-        (context.is_owed, context.failures) = (is_owed, if is_owed { context.failures } else { 0 });
-        turn
+        (context.turn, context.is_owed) = (None, is_undone && turn.command.is_none());
+        context.failures *= u32::from(is_undone);
+        (turn, is_undone)
     }
 
     pub fn finish(&mut self, context: usize) -> Option<(usize, bool, Held)> {
-        let turn = self.end(context, true);
+        let (turn, _) = self.end(context, true);
         self.begin(turn.owner, context, true)
     }
 
@@ -433,9 +447,8 @@ impl Model {
     }
 
     pub fn fail_turn(&mut self, context: usize) {
-        let turn = self.end(context, false);
-        let context = &mut self.contexts[context];
-        if context.is_owed {
+        if let (turn, true) = self.end(context, false) {
+            let context = &mut self.contexts[context];
             context.retry_at = Some(turn.since.min(self.now) + 60.min(1 << context.failures));
             context.failures += 1;
             context.is_paused |= context.failures >= self.limits.max_failures;
@@ -443,11 +456,19 @@ impl Model {
     }
 
     pub fn interrupt(&mut self, context: usize, stop: Stop) -> bool {
+        let mut discards = Vec::new();
         if stop == Stop::Discard {
             self.clear(context);
+            discards =
+                self.find(|input| input.state == Some(Claimed) && input.new.context == context);
         }
         let context = &mut self.contexts[context];
-        (context.is_paused, context.is_owed) = (context.is_paused || stop == Stop::Pause, false);
-        context.turn.as_mut().map(|turn| turn.is_stopped = true).is_some()
+        context.is_paused |= stop == Stop::Pause;
+        (context.is_owed, context.failures, context.retry_at) = (false, 0, None);
+        if let Some(turn) = &mut context.turn {
+            turn.is_stopped = true;
+            turn.discards.extend(discards);
+        }
+        context.turn.is_some()
     }
 }
