@@ -44,7 +44,9 @@ CREATE TABLE midturn_inputs (
     deliveries  INTEGER NOT NULL DEFAULT 0 CHECK (deliveries BETWEEN 0 AND 4294967295),
     failures    INTEGER NOT NULL DEFAULT 0 CHECK (failures BETWEEN 0 AND 4294967295),
     size        INTEGER NOT NULL DEFAULT 0 CHECK (size BETWEEN 0 AND 4294967295),
-    reason      TEXT
+    reason      TEXT,
+    -- Content that is only a short text is kept here, which saves each commit a page.
+    short_text  TEXT    CHECK (short_text <> '')
 ) STRICT;
 
 -- 'acked', 'claimed' and 'pending' sort in that order, so a claim and its ack stay on one page.
@@ -57,7 +59,7 @@ CREATE INDEX midturn_inputs_by_expiry ON midturn_inputs (expires_at)
 CREATE INDEX midturn_inputs_by_context_expiry ON midturn_inputs (context_id, expires_at)
     WHERE expires_at IS NOT NULL AND state = 'pending';
 
--- Apart from the inputs, so that a claim rewrites no text and erasing frees whole pages.
+-- All other content. It is apart, so that a claim does not rewrite it and erasing frees whole pages.
 CREATE TABLE midturn_contents (
     sequence    INTEGER PRIMARY KEY,
     text        TEXT NOT NULL CHECK (text <> '' OR attachments IS NOT NULL),
@@ -150,7 +152,7 @@ END;
 CREATE VIEW midturn_pending AS
 SELECT sequence, uuid, context_id,
        CASE priority WHEN 0 THEN 'now' WHEN 1 THEN 'next' ELSE 'later' END AS priority,
-       text,
+       coalesce(short_text, text) AS text,
        strftime('%Y-%m-%dT%H:%M:%fZ', enqueued_at / 1000.0, 'unixepoch') AS enqueued_at,
        strftime('%Y-%m-%dT%H:%M:%fZ', expires_at / 1000.0, 'unixepoch') AS expires_at,
        source, is_command, metadata, attachments, deliveries, failures, reason
@@ -162,7 +164,7 @@ ORDER BY input.priority, sequence;
 CREATE VIEW midturn_status AS
 SELECT sequence, uuid, context_id, state, reason,
        CASE priority WHEN 0 THEN 'now' WHEN 1 THEN 'next' ELSE 'later' END AS priority,
-       text,
+       coalesce(short_text, text) AS text,
        strftime('%Y-%m-%dT%H:%M:%fZ', enqueued_at / 1000.0, 'unixepoch') AS enqueued_at,
        strftime('%Y-%m-%dT%H:%M:%fZ', changed_at / 1000.0, 'unixepoch') AS changed_at,
        source, deliveries, failures

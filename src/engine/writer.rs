@@ -43,12 +43,23 @@ struct Caller {
     job: Option<Arc<dyn Job>>,
     thread: Thread,
     state: AtomicU8,
+    /// Those whom it is to wake once it is woken.
+    others: Mutex<Vec<Arc<Caller>>>,
 }
 
 impl Caller {
     fn wake(&self, state: u8) {
         self.state.store(state, Ordering::Release);
         self.thread.unpark();
+    }
+}
+
+/// Wakes callers whose jobs are done. That costs as much as the jobs did, so each that is woken
+/// takes over half of the rest, and other cores share the work.
+fn release(mut served: Vec<Arc<Caller>>) {
+    while let Some(caller) = served.pop() {
+        *lock(&caller.others) = served.split_off(served.len().div_ceil(2));
+        caller.wake(DONE);
     }
 }
 
@@ -80,6 +91,7 @@ impl Writer {
                 job: job.cloned(),
                 thread: thread::current(),
                 state: AtomicU8::new(WAITING),
+                others: Mutex::default(),
             };
             let caller = Arc::new(caller);
             line.waiting.push_back(caller.clone());
@@ -88,7 +100,10 @@ impl Writer {
                 match caller.state.load(Ordering::Acquire) {
                     WAITING => thread::park(),
                     LEADING => break,
-                    _ => return None,
+                    _ => {
+                        release(std::mem::take(&mut lock(&caller.others)));
+                        return None;
+                    }
                 }
             }
         }
@@ -189,6 +204,6 @@ impl Drop for Lead<'_> {
         if let Some(next) = next {
             next.wake(LEADING);
         }
-        self.served.iter().for_each(|caller| caller.wake(DONE));
+        release(std::mem::take(&mut self.served));
     }
 }

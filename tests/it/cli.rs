@@ -202,7 +202,10 @@ fn interrupt_and_release_reach_a_running_agent() {
     assert_eq!(stop.rest().0, ["told the turn to stop"]);
     assert_eq!(place.run("release --context main").ok(), "released 1 input and the turn\n");
     assert!(turn.finish().is_err());
-    assert_eq!(place.run("list --state cancelled --json").field("reason"), ["discarded by Stop"; 2]);
+    assert_eq!(
+        place.run("list --state cancelled --json").field("reason"),
+        ["discarded by Stop"; 2]
+    );
 }
 
 #[cfg(target_os = "linux")]

@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn constraints_refuse_a_bad_edit() {
     let place = Place::new();
-    put(&place.open(), "a");
+    put(&place.open(), &format!("a {}", "long".repeat(200)));
     for edit in [
         "midturn_inputs SET priority = 7",
         "midturn_inputs SET priority = 'now'",
@@ -15,6 +15,7 @@ fn constraints_refuse_a_bad_edit() {
         "midturn_inputs SET state = 'claimed'",
         "midturn_inputs SET uuid = 'x'",
         "midturn_inputs SET context_id = ''",
+        "midturn_inputs SET short_text = ''",
         "midturn_contents SET text = ''",
         "midturn_contents SET metadata = 'not json'",
         "midturn_settings SET cap = 0",
@@ -31,13 +32,16 @@ fn a_spoiled_row_becomes_dead_and_blocks_nothing() {
         "UPDATE midturn_contents SET metadata = '{\"k\": 1}'",
         "UPDATE midturn_contents SET attachments = '['",
         "DELETE FROM midturn_contents",
+        "UPDATE midturn_inputs SET short_text = NULL",
+        "UPDATE midturn_inputs SET short_text = CAST(x'ff' AS TEXT)",
         "UPDATE midturn_inputs SET uuid = 'x'",
         "UPDATE midturn_inputs SET deliveries = -1",
         "UPDATE midturn_inputs SET source = CAST(x'ff' AS TEXT)",
     ] {
         let place = Place::new();
         let queue = place.open();
-        put(&queue, "spoiled a b");
+        let length = if spoil.contains("midturn_contents") { 200 } else { 1 };
+        put(&queue, &format!("{} a b", "spoiled".repeat(length)));
         place
             .sql()
             .execute_batch(&format!(

@@ -79,7 +79,8 @@ impl<C: Deref<Target = Connection>> ReadTx for Tx<'_, C> {
     }
 
     fn content(&mut self, sequence: u64) -> Result<Option<Content<'static>>> {
-        let sql = "SELECT text, metadata, attachments FROM midturn_contents WHERE sequence = ?";
+        let sql = "SELECT short_text, NULL, NULL FROM midturn_inputs WHERE sequence = ?1 AND short_text IS NOT NULL \
+                   UNION ALL SELECT text, metadata, attachments FROM midturn_contents WHERE sequence = ?1 LIMIT 1";
         let read = |row: &rusqlite::Row<'_>| -> rusqlite::Result<_> {
             Ok(Content {
                 text: row.get::<_, String>(0)?.into(),

@@ -60,6 +60,23 @@ pub const LAST_SEQUENCE: &str = "SELECT max(deleted_sequence, coalesce((SELECT m
 
 const ERASE: &str = "DELETE FROM midturn_contents WHERE sequence = ?";
 
+/// A page keeps the room that an erased short text took until its row is pruned, so this is small.
+const SHORT_BYTES: usize = 512;
+
+fn short_text<'a>(content: &'a Content<'_>) -> Option<&'a str> {
+    (content.size() == content.text.len() && content.size() <= SHORT_BYTES).then_some(&content.text)
+}
+
+/// Stores content that its row does not hold.
+fn store_apart(connection: &Connection, sequence: u64, content: &Content<'_>) -> Result<()> {
+    if short_text(content).is_none() {
+        let values =
+            (sequence, &*content.text, content.metadata.as_deref(), content.attachments.as_deref());
+        run(connection, "INSERT OR REPLACE INTO midturn_contents VALUES (?, ?, ?, ?)", values)?;
+    }
+    Ok(())
+}
+
 // `OR FAIL` spares SQLite a journal for undoing the one statement. It is safe because any error
 // rolls the whole transaction back.
 impl WriteTx for Tx<'_, Session<'_>> {
@@ -87,7 +104,8 @@ impl WriteTx for Tx<'_, Session<'_>> {
             .last_sequence
             .map_or_else(|| number(session, LAST_SEQUENCE, ()), Ok)?;
         let sql = "INSERT OR FAIL INTO midturn_inputs (sequence, uuid, context_id, source, is_command, enqueued_at, \
-                   ttl_ms, priority, changed_at, expires_at, size) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) \
+                   ttl_ms, priority, changed_at, expires_at, size, short_text) \
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) \
                    ON CONFLICT (uuid) DO NOTHING";
         let mut buffer = Uuid::encode_buffer();
         let values = (
@@ -102,6 +120,7 @@ impl WriteTx for Tx<'_, Session<'_>> {
             row.changed_at,
             row.expires_at,
             row.size,
+            short_text(content),
         );
         if run(session, sql, values)? == 0 {
             return Ok(None);
@@ -111,12 +130,13 @@ impl WriteTx for Tx<'_, Session<'_>> {
         if !session.fence.has_lent() {
             self.uncounted.add(&row.context, State::Pending, 1);
         }
-        self.set_content(sequence, content).map(|()| Some(sequence))
+        store_apart(&self.connection, sequence, content).map(|()| Some(sequence))
     }
 
     fn update(&mut self, was: State, row: &Row) -> Result<()> {
         let sql = "UPDATE OR FAIL midturn_inputs SET priority = ?, state = ?, changed_at = ?, expires_at = ?, \
-                   owner = ?, deliveries = ?, failures = ?, size = ?, reason = ? WHERE sequence = ?";
+                   owner = ?, deliveries = ?, failures = ?, size = ?, reason = ?, \
+                   short_text = CASE WHEN ? THEN short_text END WHERE sequence = ?";
         let values = (
             row.priority as u8,
             row.state.name(),
@@ -127,6 +147,7 @@ impl WriteTx for Tx<'_, Session<'_>> {
             row.failures,
             row.size,
             row.reason.as_deref(),
+            row.state.keeps_content(),
             row.sequence,
         );
         run(&self.connection, sql, values)?;
@@ -140,10 +161,10 @@ impl WriteTx for Tx<'_, Session<'_>> {
     }
 
     fn set_content(&mut self, sequence: u64, content: &Content<'_>) -> Result<()> {
-        let values =
-            (sequence, &*content.text, content.metadata.as_deref(), content.attachments.as_deref());
-        run(&self.connection, "INSERT OR REPLACE INTO midturn_contents VALUES (?, ?, ?, ?)", values)
-            .map(drop)
+        let sql = "UPDATE midturn_inputs SET short_text = ? WHERE sequence = ?";
+        run(&self.connection, sql, (short_text(content), sequence))?;
+        run(&self.connection, ERASE, [sequence])?;
+        store_apart(&self.connection, sequence, content)
     }
 
     fn delete(&mut self, sequence: u64) -> Result<()> {

@@ -15,6 +15,15 @@ pub fn an_edit_keeps_uuid_and_sequence(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+pub fn an_edit_may_change_the_length_freely(rig: &Rig) -> Result<()> {
+    let uuid = rig.put("a")?[0];
+    for text in ["long ".repeat(2000), "short".into(), "longer ".repeat(3000)] {
+        rig.queue.edit(uuid, Edit::new().text(&text))?;
+        assert_eq!(rig.waiting()?, [text]);
+    }
+    Ok(())
+}
+
 pub fn an_edit_or_cancel_that_races_a_claim_has_one_winner(rig: &Rig) -> Result<()> {
     let (queues, filter) = ([rig.queue.clone(), rig.other().0], rig.filter());
     for round in 0..60 {

@@ -83,6 +83,7 @@ macro_rules! __contract_cases {
         ]
         control: [
             an_edit_keeps_uuid_and_sequence
+            an_edit_may_change_the_length_freely
             an_edit_or_cancel_that_races_a_claim_has_one_winner
             recall_and_clear_cancel_only_what_waits
             a_paused_context_accepts_input_and_hands_out_none
