@@ -190,9 +190,9 @@ impl Writer {
             let _ = self.waiting.try_lock_shared();
             let waited = started.elapsed();
             sleep(match waited.as_millis() {
-                0..2 => Duration::from_micros(100),
+                0..3 => Duration::from_micros(500),
                 // Those who have waited longer try more often, until it is plainly a long wait.
-                2..100 => Duration::from_micros(20),
+                3..100 => Duration::from_micros(150),
                 _ => Duration::from_millis(2),
             });
             match self.try_begin(syncs) {
