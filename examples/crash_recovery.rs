@@ -29,9 +29,7 @@ fn main() -> Result<()> {
 
     println!("1. Input arrives while the agents are busy.");
     for (context, priority, text) in INPUTS {
-        queue.enqueue(
-            QueuedInput::builder(&ContextId::new(context)?, text).priority(priority).build()?,
-        )?;
+        queue.enqueue(QueuedInput::builder(&ContextId::new(context)?, text).priority(priority).build()?)?;
         println!("   {context:16} {priority:5} {text}");
     }
 
@@ -51,10 +49,8 @@ fn main() -> Result<()> {
     String::from_utf8(output.stdout)?.lines().for_each(|line| println!("   {line}"));
 
     println!("5. The transcript:");
-    let transcript: Vec<(String, String, u32)> = db
-        .prepare("SELECT * FROM transcript")?
-        .query_map((), |row| row.try_into())?
-        .collect::<Result<_, _>>()?;
+    let transcript: Vec<(String, String, u32)> =
+        db.prepare("SELECT * FROM transcript")?.query_map((), |row| row.try_into())?.collect::<Result<_, _>>()?;
     for (context, text, deliveries) in &transcript {
         println!("   {context:16} {text:34} (delivery {deliveries})");
     }
@@ -78,10 +74,7 @@ fn consumer(file: &str, hangs: bool) -> Result<()> {
         // The transcript rows and the ack commit together, or not at all.
         claim.ack_with(|db: &mut Connection| -> Result<()> {
             for input in &inputs {
-                db.execute(
-                    "INSERT INTO transcript VALUES (?, ?, ?)",
-                    (context, input.text(), input.deliveries()),
-                )?;
+                db.execute("INSERT INTO transcript VALUES (?, ?, ?)", (context, input.text(), input.deliveries()))?;
             }
             if hangs {
                 std::io::stdin().read_line(&mut String::new())?;

@@ -10,8 +10,8 @@ use std::{io, process, thread};
 use anyhow::Result;
 use midturn::rusqlite::Connection;
 use midturn::{
-    Claim, ContextId, Filter, Interrupt, MessageQueueManager, Priority, QueueMetricsInterceptor,
-    QueuedInput, Stop, Turn, prompt,
+    Claim, ContextId, Filter, Interrupt, MessageQueueManager, Priority, QueueMetricsInterceptor, QueuedInput, Stop,
+    Turn, prompt,
 };
 
 const TOOL_TIME: Duration = Duration::from_millis(1500);
@@ -24,11 +24,8 @@ type Message = (String, String);
 fn model(transcript: &[Message]) -> (&'static str, String) {
     let turn = transcript.rsplit(|(role, _)| role == "assistant").next().unwrap_or_default();
     let (tools, heard): (Vec<_>, Vec<_>) = turn.iter().partition(|(role, _)| role == "tool");
-    let wants_research =
-        heard.iter().any(|(_, text)| text.contains("research") && !text.contains("sub-agent"));
-    match ["read_file", if wants_research { "delegate" } else { "grep" }, "run_tests"]
-        .get(tools.len())
-    {
+    let wants_research = heard.iter().any(|(_, text)| text.contains("research") && !text.contains("sub-agent"));
+    match ["read_file", if wants_research { "delegate" } else { "grep" }, "run_tests"].get(tools.len()) {
         Some(tool) => ("tool", tool.to_string()),
         None => ("assistant", format!("Done, with {} message(s) taken into account.", heard.len())),
     }
@@ -75,8 +72,7 @@ fn keyboard(queue: &MessageQueueManager, main: &ContextId) -> Result<()> {
     for line in io::stdin().lines() {
         let line = line?;
         if !line.trim().is_empty() {
-            let receipt =
-                queue.enqueue(QueuedInput::builder(main, line).detect_command().build()?)?;
+            let receipt = queue.enqueue(QueuedInput::builder(main, line).detect_command().build()?)?;
             if receipt.is_turn_running() {
                 println!("[queued: {}]", receipt.depth());
             }
@@ -123,8 +119,7 @@ impl Agent {
                 return self.say(role, &text);
             }
             if text == "delegate" {
-                self.queue
-                    .enqueue(QueuedInput::builder(&self.helper, "find the callers").build()?)?;
+                self.queue.enqueue(QueuedInput::builder(&self.helper, "find the callers").build()?)?;
             }
             // The slow tool. Waiting on the signal lets Ctrl-C and urgent input cut it short.
             println!("[running {text}]");
@@ -135,10 +130,7 @@ impl Agent {
 
             // The iteration boundary.
             let steering = turn.steer()?;
-            save(
-                steering.inputs().iter().map(prompt::reminder).collect::<Vec<_>>().join("\n"),
-                steering,
-            )?;
+            save(steering.inputs().iter().map(prompt::reminder).collect::<Vec<_>>().join("\n"), steering)?;
         }
     }
 

@@ -26,8 +26,7 @@ pub struct Claim {
 
 impl Claim {
     pub(crate) fn new(handle: &Handle, handed: Option<Handed>) -> Self {
-        let Handed { owner, inputs } =
-            handed.unwrap_or(Handed { owner: OwnerId(0), inputs: Vec::new() });
+        let Handed { owner, inputs } = handed.unwrap_or(Handed { owner: OwnerId(0), inputs: Vec::new() });
         Self { handle: handle.clone(), owner, inputs }
     }
 
@@ -75,8 +74,7 @@ impl Claim {
             let (mut work, mut ran) = (Some(work), None);
             let lent = tx.write()?.lend(&mut |connection| {
                 let both = work.take().zip(connection.downcast_mut::<C>());
-                ran = both
-                    .map(|(work, connection)| catch_unwind(AssertUnwindSafe(|| work(connection))));
+                ran = both.map(|(work, connection)| catch_unwind(AssertUnwindSafe(|| work(connection))));
             });
             let value = match ran {
                 Some(Err(panic)) => resume_unwind(panic),
@@ -84,10 +82,7 @@ impl Claim {
                 None => {
                     lent?;
                     let wanted = type_name::<C>();
-                    return Err(Error::Invalid(format!(
-                        "this repository's connection is not a {wanted}"
-                    ))
-                    .into());
+                    return Err(Error::Invalid(format!("this repository's connection is not a {wanted}")).into());
                 }
             };
             Ok(lent.map(|()| value)?)

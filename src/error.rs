@@ -81,9 +81,7 @@ pub enum Error {
     TurnLost,
 
     /// A predicate or an `ack_with` closure called a queue.
-    #[error(
-        "a predicate or an ack_with closure may not call a queue: it runs inside a transaction"
-    )]
+    #[error("a predicate or an ack_with closure may not call a queue: it runs inside a transaction")]
     Reentrant,
 
     /// The closure given to `ack_with` failed. Its SQL and the ack were both rolled back.
@@ -100,9 +98,7 @@ pub enum Error {
     },
 
     /// A newer release wrote this database. It was left unchanged.
-    #[error(
-        "the database has schema version {found}, newer than this midturn's {supported}; upgrade midturn"
-    )]
+    #[error("the database has schema version {found}, newer than this midturn's {supported}; upgrade midturn")]
     NewerSchema {
         /// The version in the database.
         found: u32,

@@ -88,9 +88,9 @@ pub use self::error::{Cause, Error, Result};
 pub use self::manager::{ManagerBuilder, MessageQueueManager, Records};
 pub use self::metrics::{LoggingMessageQueueListener, MetricsGuard, QueueMetricsInterceptor};
 pub use self::model::{
-    Change, Clock, ContextId, ContextStats, Contexts, Edit, Event, Filter, InputBuilder, Interrupt,
-    Leftovers, MessageQueueListener, Overflow, Policy, Priority, QueuedInput, Reaped, Receipt,
-    Record, Released, Removal, State, Stats, Stop, TurnOptions,
+    Change, Clock, ContextId, ContextStats, Contexts, Edit, Event, Filter, InputBuilder, Interrupt, Leftovers,
+    MessageQueueListener, Overflow, Policy, Priority, QueuedInput, Reaped, Receipt, Record, Released, Removal, State,
+    Stats, Stop, TurnOptions,
 };
 #[doc(no_inline)]
 pub use self::repository::MessageQueueRepository;

@@ -154,8 +154,7 @@ impl Drop for MetricsGuard {
     fn drop(&mut self) {
         let QueueMetricsInterceptor { queue, executions, totals } = &self.interceptor;
         queue.remove_listener(self.listener);
-        let (enqueued, drained) =
-            (self.counts.enqueued.load(Relaxed), self.counts.drained.load(Relaxed));
+        let (enqueued, drained) = (self.counts.enqueued.load(Relaxed), self.counts.drained.load(Relaxed));
         totals.enqueued.fetch_add(enqueued, Relaxed);
         totals.drained.fetch_add(drained, Relaxed);
         executions.fetch_add(1, Relaxed);

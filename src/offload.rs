@@ -9,9 +9,7 @@ use tokio::task::spawn_blocking;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     spawn_blocking(work).await.unwrap_or_else(|error| match error.try_into_panic() {
         Ok(panic) => resume_unwind(panic),
         Err(_) => Err(Error::storage("the async runtime is shutting down")),
@@ -27,8 +25,7 @@ pub(crate) fn drop_elsewhere<T: Send + 'static>(value: T) {
     impl<T: Send + 'static> Drop for OnPlainThread<T> {
         fn drop(&mut self) {
             let value = self.0.take();
-            let _ =
-                std::thread::Builder::new().spawn(move || drop(value)).map(|thread| thread.join());
+            let _ = std::thread::Builder::new().spawn(move || drop(value)).map(|thread| thread.join());
         }
     }
 
@@ -53,25 +50,18 @@ impl Default for HandOuts {
 
 impl HandOuts {
     /// Keeps a crowd of waiters that all look at once from filling the blocking pool.
-    pub async fn turn_to_look(&self) -> Option<OwnedSemaphorePermit> {
+    pub async fn permit_to_look(&self) -> Option<OwnedSemaphorePermit> {
         self.waiters.clone().acquire_owned().await.ok()
     }
 
     /// Runs `work` once every abandoned call has let go of what it got. Otherwise this one could
     /// take input from behind theirs, or be queued behind a turn that nobody will run.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         let _ = self.abandoned.subscribe().wait_for(|count| *count == 0).await;
-        let awaited =
-            Awaited(Arc::new(Mutex::new(Slot { result: None, abandoned: None })), &self.abandoned);
+        let awaited = Awaited(Arc::new(Mutex::new(Slot { result: None, abandoned: None })), &self.abandoned);
         let slot = awaited.0.clone();
         blocking(move || work().map(|result| lock(&slot).result = Some(result))).await?;
-        lock(&awaited.0)
-            .result
-            .take()
-            .ok_or_else(|| Error::storage("a blocking call left no result"))
+        lock(&awaited.0).result.take().ok_or_else(|| Error::storage("a blocking call left no result"))
     }
 }
 

@@ -23,20 +23,13 @@ use crate::model::QueuedInput;
 ///
 /// A sub-agent's input has the key `sub-agent-message` and a `source` attribute.
 pub fn reminder(input: &QueuedInput) -> String {
-    wrap(
-        if input.source().is_some() { "sub-agent-message" } else { "user-mid-turn-message" },
-        input,
-    )
+    wrap(if input.source().is_some() { "sub-agent-message" } else { "user-mid-turn-message" }, input)
 }
 
 /// As [`reminder`], with a key of your own, which must match `[A-Za-z0-9._-]+`.
 pub fn reminder_with_key(key: &str, input: &QueuedInput) -> Result<String> {
-    if key.is_empty()
-        || !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-    {
-        return Err(Error::Invalid(format!(
-            "the reminder key {key:?} does not match [A-Za-z0-9._-]+"
-        )));
+    if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+        return Err(Error::Invalid(format!("the reminder key {key:?} does not match [A-Za-z0-9._-]+")));
     }
     Ok(wrap(key, input))
 }

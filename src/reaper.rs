@@ -8,7 +8,7 @@ use crate::engine::{Chore, Engine};
 use crate::error::{Error, Result};
 use crate::model::Reaped;
 use crate::repository::Commit;
-use crate::rules::{Step, Tx, reap, settle};
+use crate::rules::{Step, Tx, owners, reap};
 use crate::sync::lock;
 
 /// One pass. A background pass is not `thorough`: it leaves compaction for a quiet moment.
@@ -16,17 +16,15 @@ pub(crate) fn pass(engine: &Engine, thorough: bool) -> Result<Reaped> {
     let mut reaped = Reaped::default();
     let has_work = engine.probe(|tx| {
         // On a read transaction each of these either finds nothing or halts.
-        Ok(settle::recover(tx)? + reap::expire(tx)? + reap::trim(tx)? + reap::prune(tx)?)
+        Ok(owners::recover(tx)? + reap::expire(tx)? + reap::trim(tx)? + reap::prune(tx)?)
     })?;
     if has_work.is_none() {
-        reaped.recovered = engine.write_if_needed(Commit::Durable, settle::recover)?;
+        reaped.recovered = engine.write_if_needed(Commit::Durable, owners::recover)?;
         reaped.expired = repeat(engine, reap::expire)?;
         reaped.evicted = repeat(engine, reap::trim)?;
         reaped.pruned = repeat(engine, reap::prune)?;
     }
-    while !engine.chores.is_closed()
-        && engine.exclusively(|| engine.repository.compact(thorough))?
-    {}
+    while !engine.chores.is_closed() && engine.exclusively(|| engine.repository.compact(thorough))? {}
     Ok(reaped)
 }
 
@@ -94,9 +92,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.engine.chores.close();
         // A listener can drop the last handle on the background thread itself.
-        if let Some(thread) =
-            lock(&self.thread).take().filter(|it| it.thread().id() != thread::current().id())
-        {
+        if let Some(thread) = lock(&self.thread).take().filter(|it| it.thread().id() != thread::current().id()) {
             let _ = thread.join();
         }
         // What still fails is freed by this owner's death, a moment from now.

@@ -11,8 +11,9 @@ use crate::handle::Handle;
 use crate::model::{ContextId, Contexts, Interrupt, Receipt};
 use crate::repository::Commit;
 use crate::rules::Attempt;
+use crate::rules::ending::Ending;
 use crate::rules::select::Handed;
-use crate::rules::settle::{Ending, Token, Verdict};
+use crate::rules::settle::{Token, Verdict};
 use crate::rules::turn::{self as rule, Begun, TurnId};
 
 /// The answer to [`submit`](crate::MessageQueueManager::submit). Either way the input is stored.
@@ -59,8 +60,7 @@ impl Turn {
         let Begun { id, is_resumed, is_command, seed } = begun;
         let claims = seed.iter().flat_map(|seed| Token::each(seed.owner, &seed.inputs)).collect();
         // Until its caller has it, nothing has run, so a drop must leave things as they were.
-        let on_drop =
-            Some(if is_resumed { Ending::Suspended(Duration::ZERO) } else { Ending::Finished });
+        let on_drop = Some(if is_resumed { Ending::Suspended(Duration::ZERO) } else { Ending::Finished });
         Self { handle: handle.clone(), id, is_resumed, is_command, seed, claims, serves, on_drop }
     }
 
@@ -98,8 +98,7 @@ impl Turn {
     pub fn steer(&mut self) -> Result<Claim> {
         self.handle.chores.run(&self.handle)?;
         let (id, options) = (self.id.clone(), self.handle.turns);
-        let handed =
-            self.handle.write_if_needed(Commit::Lazy, move |tx| rule::steer(tx, &id, &options))?;
+        let handed = self.handle.write_if_needed(Commit::Lazy, move |tx| rule::steer(tx, &id, &options))?;
         let claim = Claim::new(&self.handle, handed);
         self.claims.extend(claim.tokens());
         Ok(claim)
@@ -128,9 +127,8 @@ impl Turn {
         self.handle.chores.run(&self.handle)?;
         let (id, claims, serves, options) =
             (self.id.clone(), self.claims.clone(), self.serves.clone(), self.handle.turns);
-        let attempt = self.handle.write(Commit::Lazy, move |tx| {
-            rule::finish(tx, &id, &claims, serves.as_ref(), &options)
-        })?;
+        let attempt =
+            self.handle.write(Commit::Lazy, move |tx| rule::finish(tx, &id, &claims, serves.as_ref(), &options))?;
         Ok(attempt.map(|next| {
             self.on_drop = None;
             next.map(|begun| Self::new(&self.handle, begun, self.serves.clone()))
@@ -153,9 +151,8 @@ impl Turn {
     pub(crate) fn end(&mut self, ending: Ending) -> Result<()> {
         self.on_drop = Some(ending.clone());
         let (id, claims) = (self.id.clone(), self.claims.clone());
-        let was_held = self.handle.write(Commit::Lazy, move |tx| {
-            rule::end(tx, &id, &claims, &Verdict::Release, &ending)
-        })?;
+        let was_held =
+            self.handle.write(Commit::Lazy, move |tx| rule::end(tx, &id, &claims, &Verdict::Release, &ending))?;
         self.on_drop = None;
         if was_held { Ok(()) } else { Err(Error::TurnLost) }
     }
@@ -169,8 +166,7 @@ impl Drop for Turn {
             why.clone_from(panicked);
         }
         let (id, claims) = (self.id.clone(), std::mem::take(&mut self.claims));
-        self.handle
-            .clean_up(Arc::new(move |tx| rule::end(tx, &id, &claims, &verdict, &ending).map(drop)));
+        self.handle.clean_up(Arc::new(move |tx| rule::end(tx, &id, &claims, &verdict, &ending).map(drop)));
     }
 }
 

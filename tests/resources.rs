@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use midturn::repository::{Commit, ReadTx, Waker, WriteTx};
 use midturn::{
-    ContextId, Contexts, Filter, MessageQueueManager, MessageQueueRepository, Priority,
-    QueuedInput, Result, SqliteRepository,
+    ContextId, Contexts, Filter, MessageQueueManager, MessageQueueRepository, Priority, QueuedInput, Result,
+    SqliteRepository,
 };
 
 static ALONE: Mutex<()> = Mutex::new(());
@@ -20,9 +20,8 @@ fn entries(folder: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
 }
 
 fn threads_named(prefixes: &[&str]) -> usize {
-    let names = entries("/proc/self/task")
-        .into_iter()
-        .filter_map(|thread| std::fs::read_to_string(thread.join("comm")).ok());
+    let names =
+        entries("/proc/self/task").into_iter().filter_map(|thread| std::fs::read_to_string(thread.join("comm")).ok());
     names.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))).count()
 }
 
@@ -53,10 +52,7 @@ fn dropping_the_last_handle_stops_every_thread_and_closes_every_file() -> Result
     eventually(|| threads_named(&ours) >= 2);
     claim.ack()?;
     eventually(|| threads_named(&ours) == 0 && entries("/proc/self/fd").len() <= before);
-    assert_eq!(
-        (entries(folder.path()).len(), entries(folder.path().join("agent.db-midturn")).len()),
-        (2, 2)
-    );
+    assert_eq!((entries(folder.path()).len(), entries(folder.path().join("agent.db-midturn")).len()), (2, 2));
     Ok(())
 }
 
@@ -81,14 +77,12 @@ impl MessageQueueRepository for Counted {
 #[test]
 fn ten_thousand_waiting_tasks_hold_no_threads_and_an_enqueue_wakes_few() -> Result<()> {
     const TASKS: usize = 10_000;
-    let (_alone, folder, reads) =
-        (ALONE.lock(), tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
+    let (_alone, folder, reads) = (ALONE.lock(), tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
     let file = folder.path().join("agent.db");
     let queue = MessageQueueManager::builder()
         .reap_every(None)
         .build(Counted(SqliteRepository::open(&file)?, reads.clone()))?;
-    let (queue, elsewhere) =
-        (midturn::tokio::MessageQueueManager::from(queue), MessageQueueManager::open(&file)?);
+    let (queue, elsewhere) = (midturn::tokio::MessageQueueManager::from(queue), MessageQueueManager::open(&file)?);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .thread_name("runtime")
@@ -99,13 +93,10 @@ fn ten_thousand_waiting_tasks_hold_no_threads_and_an_enqueue_wakes_few() -> Resu
     // A third each wait on a context of their own, on a prefix of their own, and as alike workers.
     let (sender, served) = std::sync::mpsc::channel();
     for task in 0..TASKS {
-        let (queue, sender, name) =
-            (queue.clone(), sender.clone(), ContextId::new(format!("{task}/"))?);
+        let (queue, sender, name) = (queue.clone(), sender.clone(), ContextId::new(format!("{task}/"))?);
         runtime.spawn(async move {
             let named =
-                [Contexts::One(name.clone()), Contexts::Prefix(name), Contexts::prefix("pool/")?]
-                    [task % 3]
-                    .clone();
+                [Contexts::One(name.clone()), Contexts::Prefix(name), Contexts::prefix("pool/")?][task % 3].clone();
             queue.wait_and_claim(&named.into(), Priority::Next, Duration::MAX).await?.ack().await?;
             Ok::<_, midturn::Error>(sender.send(task))
         });
@@ -131,22 +122,15 @@ fn ten_thousand_waiting_tasks_hold_no_threads_and_an_enqueue_wakes_few() -> Resu
 #[test]
 #[ignore = "takes ten minutes"]
 fn a_long_soak_leaves_everything_flat() {
-    let (_alone, folder, is_done) =
-        (ALONE.lock(), tempfile::tempdir().unwrap(), AtomicBool::new(false));
-    let seconds =
-        std::env::var("MIDTURN_SOAK_SECONDS").map_or(600, |seconds| seconds.parse().unwrap());
+    let (_alone, folder, is_done) = (ALONE.lock(), tempfile::tempdir().unwrap(), AtomicBool::new(false));
+    let seconds = std::env::var("MIDTURN_SOAK_SECONDS").map_or(600, |seconds| seconds.parse().unwrap());
     let (file, answered) = (folder.path().join("agent.db"), AtomicUsize::new(0));
-    let policy = |policy: &mut midturn::Policy| {
-        (policy.retention, policy.cap) = (Duration::from_secs(2), Some(100))
-    };
+    let policy = |policy: &mut midturn::Policy| (policy.retention, policy.cap) = (Duration::from_secs(2), Some(100));
     let queue = MessageQueueManager::builder().policy(policy).open(&file).unwrap();
 
     // Contexts come and go, and so do owners, every other one by a crash.
-    let produce = |round: usize| {
-        queue
-            .enqueue(input(&format!("chat/{}", round / 5), &"x".repeat(1 + round % 3000)))
-            .map(drop)
-    };
+    let produce =
+        |round: usize| queue.enqueue(input(&format!("chat/{}", round / 5), &"x".repeat(1 + round % 3000))).map(drop);
     let work = |_| {
         let mut next = queue.next_turn(Contexts::All, Duration::from_millis(100))?;
         while let Some(mut turn) = next {
@@ -159,8 +143,7 @@ fn a_long_soak_leaves_everything_flat() {
         Ok(())
     };
     let visit = |round: usize| {
-        let (repository, faults) =
-            midturn::testing::FaultyRepository::new(SqliteRepository::open(&file)?);
+        let (repository, faults) = midturn::testing::FaultyRepository::new(SqliteRepository::open(&file)?);
         let _claim = MessageQueueManager::new(repository)?.wait_and_claim(
             &Filter::all().limit(1),
             Priority::Next,
@@ -172,13 +155,8 @@ fn a_long_soak_leaves_everything_flat() {
         queue.stats().map(|_| std::thread::sleep(Duration::from_millis(50)))
     };
     let sample = || {
-        let pages: usize = std::fs::read_to_string("/proc/self/statm")
-            .unwrap()
-            .split(' ')
-            .nth(1)
-            .unwrap()
-            .parse()
-            .unwrap();
+        let pages: usize =
+            std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse().unwrap();
         let kibibytes = |name| folder.path().join(name).metadata().unwrap().len() as usize >> 10;
         let locks = entries(folder.path().join("agent.db-midturn")).len();
         [
@@ -192,29 +170,21 @@ fn a_long_soak_leaves_everything_flat() {
     };
 
     let samples: Vec<_> = std::thread::scope(|scope| {
-        let tasks: [&(dyn Fn(usize) -> Result<()> + Sync); 5] =
-            [&produce, &work, &work, &work, &visit];
+        let tasks: [&(dyn Fn(usize) -> Result<()> + Sync); 5] = [&produce, &work, &work, &work, &visit];
         for task in tasks {
             let is_done = &is_done;
-            scope.spawn(move || {
-                (0..).take_while(|_| !is_done.load(Ordering::Relaxed)).try_for_each(task).unwrap()
-            });
+            scope.spawn(move || (0..).take_while(|_| !is_done.load(Ordering::Relaxed)).try_for_each(task).unwrap());
         }
-        let samples = (0..seconds * 10)
-            .map(|_| (std::thread::sleep(Duration::from_millis(100)), sample()).1)
-            .collect();
+        let samples = (0..seconds * 10).map(|_| (std::thread::sleep(Duration::from_millis(100)), sample()).1).collect();
         is_done.store(true, Ordering::Relaxed);
         samples
     });
     println!("{} inputs answered", answered.into_inner());
     let quarters: Vec<_> = samples.chunks(samples.len() / 4).collect();
     for (column, name) in
-        ["resident KiB", "threads", "descriptors", "lock files", "WAL KiB", "file KiB"]
-            .into_iter()
-            .enumerate()
+        ["resident KiB", "threads", "descriptors", "lock files", "WAL KiB", "file KiB"].into_iter().enumerate()
     {
-        let [early, late] = [1, 3]
-            .map(|quarter| quarters[quarter].iter().map(|sample| sample[column]).max().unwrap());
+        let [early, late] = [1, 3].map(|quarter| quarters[quarter].iter().map(|sample| sample[column]).max().unwrap());
         println!("{name}: at most {early} in the second quarter and {late} in the last");
         assert!(late <= early * 3 / 2 + 2, "{name} grows");
     }

@@ -11,9 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use midturn::{
-    ContextId, Durability, Filter, MessageQueueManager, Priority, QueuedInput, SqliteRepository,
-};
+use midturn::{ContextId, Durability, Filter, MessageQueueManager, Priority, QueuedInput, SqliteRepository};
 use workload::{Queue, median};
 
 const ROUNDS: usize = 5;
@@ -48,14 +46,11 @@ impl Queue for Midturn {
     }
 
     fn enqueue(&self, context: usize, text: &str) {
-        self.queue
-            .enqueue(QueuedInput::builder(&self.contexts[context], text).build().unwrap())
-            .unwrap();
+        self.queue.enqueue(QueuedInput::builder(&self.contexts[context], text).build().unwrap()).unwrap();
     }
 
     fn take(&self, context: usize) -> bool {
-        let claim =
-            self.queue.claim(&Filter::context(&self.contexts[context]), Priority::Next).unwrap();
+        let claim = self.queue.claim(&Filter::context(&self.contexts[context]), Priority::Next).unwrap();
         !claim.is_empty() && claim.ack().is_ok()
     }
 
@@ -78,17 +73,12 @@ fn bare_sync_rate() -> f64 {
     let folder = scratch();
     let file = std::fs::File::create(folder.path().join("sync")).unwrap();
     workload::rate(1, |_| {
-        (&file)
-            .rewind()
-            .and_then(|()| (&file).write_all(&[1; 300]))
-            .and_then(|()| file.sync_data())
-            .unwrap()
+        (&file).rewind().and_then(|()| (&file).write_all(&[1; 300])).and_then(|()| file.sync_data()).unwrap()
     })
 }
 
 fn build(peer: &str) -> PathBuf {
-    let manifest =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/peers").join(peer).join("Cargo.toml");
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/peers").join(peer).join("Cargo.toml");
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");
     let mut cargo = Command::new(env!("CARGO"));
     cargo
@@ -108,8 +98,7 @@ fn measure(program: &Path, workload: &str) -> Option<f64> {
 }
 
 fn main() {
-    let arguments: Vec<String> =
-        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if let [workload, folder] = &arguments[..]
         && Path::new(folder).is_absolute()
     {
@@ -119,10 +108,8 @@ fn main() {
     if arguments.iter().any(|argument| argument == "--peers") {
         contestants.extend(PEERS.map(|peer| (peer, build(peer))));
     }
-    let word =
-        arguments.iter().find(|argument| !argument.starts_with("--")).map_or("", String::as_str);
-    let workloads: Vec<_> =
-        WORKLOADS.into_iter().filter(|(name, ..)| name.contains(word)).collect();
+    let word = arguments.iter().find(|argument| !argument.starts_with("--")).map_or("", String::as_str);
+    let workloads: Vec<_> = WORKLOADS.into_iter().filter(|(name, ..)| name.contains(word)).collect();
 
     let (mut figures, mut syncs) = (BTreeMap::<_, Vec<f64>>::new(), Vec::new());
     for _ in 0..ROUNDS {
@@ -136,15 +123,10 @@ fn main() {
 
     println!("Medians of {ROUNDS} interleaved rounds. Bare sync rate: {:.0}/s.\n", median(syncs));
     let names: Vec<_> = contestants.iter().map(|(name, _)| *name).collect();
-    println!(
-        "| Work | {} | against the fastest peer |\n|---|{}--:|",
-        names.join(" | "),
-        "--:|".repeat(names.len())
-    );
+    println!("| Work | {} | against the fastest peer |\n|---|{}--:|", names.join(" | "), "--:|".repeat(names.len()));
     for (workload, description, is_time) in workloads {
-        let medians = names.iter().map(|name| {
-            figures.remove(&(workload, *name)).filter(|all| !all.is_empty()).map(median)
-        });
+        let medians =
+            names.iter().map(|name| figures.remove(&(workload, *name)).filter(|all| !all.is_empty()).map(median));
         let medians: Vec<_> = medians.collect();
         let cell = |figure: f64| {
             if is_time { format!("{figure:.1} µs") } else { format!("{figure:.0}/s") }
@@ -152,9 +134,7 @@ fn main() {
         let cells: Vec<_> = medians.iter().map(|figure| figure.map_or("–".into(), cell)).collect();
         let speed = |figure: &f64| if is_time { figure.recip() } else { *figure };
         let best = medians[1..].iter().flatten().map(speed).reduce(f64::max);
-        let ratio = medians[0]
-            .zip(best)
-            .map_or("–".into(), |(own, best)| format!("{:.2}×", speed(&own) / best));
+        let ratio = medians[0].zip(best).map_or("–".into(), |(own, best)| format!("{:.2}×", speed(&own) / best));
         println!("| {description} | {} | {ratio} |", cells.join(" | "));
     }
 }

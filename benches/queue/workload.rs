@@ -28,30 +28,23 @@ pub trait Queue: Sized + Send + Sync {
 /// Runs one workload in `folder`, and prints its figure if it has one.
 pub fn contend<Q: Queue>(workload: &str, folder: &Path) {
     let file = folder.join("queue.db");
-    let (workload, power_safe) =
-        workload.strip_suffix("-relaxed").map_or((workload, true), |name| (name, false));
+    let (workload, power_safe) = workload.strip_suffix("-relaxed").map_or((workload, true), |name| (name, false));
     if !power_safe && !Q::IS_FULL_FEATURED {
         return;
     }
     let queue = Q::open(&file, power_safe);
-    let text =
-        "Please also check the error path in the parser, and keep the public names. ".repeat(4);
+    let text = "Please also check the error path in the parser, and keep the public names. ".repeat(4);
     let cycle = |context| {
         queue.enqueue(context, &text);
         assert!(queue.take(context));
     };
-    let figure =
-        match workload.split_once('-').map(|(name, threads)| (name, threads.parse().unwrap())) {
-            Some(("enqueue", threads)) => rate(threads, |_| queue.enqueue(0, &text)),
-            Some(("cycle", threads)) if threads == 1 || Q::IS_FULL_FEATURED => rate(threads, cycle),
-            Some(("empty", threads)) if Q::IS_FULL_FEATURED => {
-                1e6 / rate(threads, |_| assert!(!queue.take(0)))
-            }
-            Some(("wake", _)) if Q::IS_FULL_FEATURED => {
-                wake(&queue, &Q::open(&file, power_safe), &text)
-            }
-            _ => return,
-        };
+    let figure = match workload.split_once('-').map(|(name, threads)| (name, threads.parse().unwrap())) {
+        Some(("enqueue", threads)) => rate(threads, |_| queue.enqueue(0, &text)),
+        Some(("cycle", threads)) if threads == 1 || Q::IS_FULL_FEATURED => rate(threads, cycle),
+        Some(("empty", threads)) if Q::IS_FULL_FEATURED => 1e6 / rate(threads, |_| assert!(!queue.take(0))),
+        Some(("wake", _)) if Q::IS_FULL_FEATURED => wake(&queue, &Q::open(&file, power_safe), &text),
+        _ => return,
+    };
     println!("{figure}");
 }
 
@@ -70,8 +63,7 @@ pub fn rate(threads: usize, call: impl Fn(usize) + Sync) -> f64 {
         }
     };
     let calls: u64 = thread::scope(|scope| {
-        let workers: Vec<_> =
-            (0..threads).map(|thread| scope.spawn(move || count(thread))).collect();
+        let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || count(thread))).collect();
         workers.into_iter().map(|worker| worker.join().unwrap()).sum()
     });
     calls as f64 / MEASURE.as_secs_f64()

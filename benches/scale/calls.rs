@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use midturn::{
-    Contexts, Edit, Filter, MessageQueueManager, Priority, Result, State, Stop, Turn, Uuid,
-};
+use midturn::{Contexts, Edit, Filter, MessageQueueManager, Priority, Result, State, Stop, Turn, Uuid};
 
 use crate::support::*;
 
@@ -21,6 +19,11 @@ fn time<T>(call: impl FnOnce() -> Result<T>) -> Duration {
     let (time, result) = timed(call);
     drop(result.unwrap());
     time
+}
+
+/// A context that no shape fills.
+fn spare() -> midturn::ContextId {
+    context(usize::MAX)
 }
 
 fn first() -> Filter {
@@ -56,7 +59,7 @@ impl Bench {
 
     /// A turn in a context of its own, since a seed takes all that waits.
     fn turn(&self) -> Turn {
-        self.queue.begin_turn(&context(usize::MAX)).unwrap().unwrap()
+        self.queue.begin_turn(&spare()).unwrap().unwrap()
     }
 
     fn in_turn<T>(&self, call: impl FnOnce(&mut Turn) -> Result<T>) -> Duration {
@@ -78,11 +81,10 @@ impl Bench {
 
 type Sample = fn(&Bench) -> Duration;
 
-#[rustfmt::skip]
 const CALLS: &[(&str, Sample)] = &[
     ("`open`", |b| time(|| MessageQueueManager::open(&b.file))),
     ("`enqueue`", |b| b.adding(|| b.queue.enqueue(input(&context(0))))),
-    ("`claim`, nothing waiting", |b| time(|| b.queue.claim(&Filter::context(&context(usize::MAX)), Priority::Next))),
+    ("`claim`, nothing waiting", |b| time(|| b.queue.claim(&Filter::context(&spare()), Priority::Next))),
     ("`claim` one", |b| time(|| b.queue.claim(&first(), Priority::Next))),
     ("`wait_and_claim` one", |b| time(|| b.queue.wait_and_claim(&first(), Priority::Next, NOW))),
     ("`Claim::ack`", |b| (b.put(), b.settling(|claim| claim.ack())).1),
@@ -91,21 +93,43 @@ const CALLS: &[(&str, Sample)] = &[
     ("`dequeue`, `drain_for_injection`", |b| b.taking(|_| b.queue.dequeue(&first()))),
     ("`remove`", |b| b.taking(|uuid| b.queue.remove(uuid))),
     ("`recall` one", |b| b.taking(|_| b.queue.recall(&first()))),
-    ("`edit`", |b| { let uuid = b.put(); b.adding(|| b.queue.edit(uuid, Edit::new().text("new"))) }),
-    ("`requeue`", |b| { let uuid = b.queue.dequeue(&first()).unwrap().unwrap().uuid(); time(|| b.queue.requeue(uuid)) }),
-    ("`clear` one", |b| { b.queue.enqueue(input(&context(usize::MAX))).unwrap(); time(|| b.queue.clear(&context(usize::MAX))) }),
+    ("`edit`", |b| {
+        let uuid = b.put();
+        b.adding(|| b.queue.edit(uuid, Edit::new().text("new")))
+    }),
+    ("`requeue`", |b| {
+        let uuid = b.queue.dequeue(&first()).unwrap().unwrap().uuid();
+        time(|| b.queue.requeue(uuid))
+    }),
+    ("`clear` one", |b| {
+        b.queue.enqueue(input(&spare())).unwrap();
+        time(|| b.queue.clear(&spare()))
+    }),
     ("`pause` and `resume`", |b| time(|| b.queue.pause(&context(0)).and(b.queue.resume(&context(0))))),
     ("`interrupt`", |b| time(|| b.queue.interrupt(&context(0), Stop::Keep))),
-    ("`release`", |b| { let _claim = b.claim(); time(|| b.queue.release(&context(0))) }),
+    ("`release`", |b| {
+        let _claim = b.claim();
+        time(|| b.queue.release(&context(0)))
+    }),
     ("`submit`", |b| b.in_turn(|turn| b.queue.submit(input(turn.context())))),
-    ("`begin_turn`", |b| b.beginning(|| b.queue.begin_turn(&context(usize::MAX)))),
-    ("`next_turn`", |b| { let id = context(usize::MAX); b.queue.enqueue(input(&id)).unwrap(); b.beginning(|| b.queue.next_turn(&id, NOW)) }),
+    ("`begin_turn`", |b| b.beginning(|| b.queue.begin_turn(&spare()))),
+    ("`next_turn`", |b| {
+        let id = spare();
+        b.queue.enqueue(input(&id)).unwrap();
+        b.beginning(|| b.queue.next_turn(&id, NOW))
+    }),
     ("`Turn::steer`, nothing waiting", |b| b.in_turn(Turn::steer)),
     ("`Signal::check`", |b| b.in_turn(|turn| turn.signal().check())),
-    ("`Turn::finish`", |b| { let turn = b.turn(); time(|| turn.finish()) }),
+    ("`Turn::finish`", |b| {
+        let turn = b.turn();
+        time(|| turn.finish())
+    }),
     ("`peek`", |b| time(|| b.queue.peek(&first()))),
     ("`depth`", |b| time(|| b.queue.depth(&context(0)))),
-    ("`status`", |b| { let uuid = b.queue.peek(&first()).unwrap().unwrap().uuid(); time(|| b.queue.status(uuid)) }),
+    ("`status`", |b| {
+        let uuid = b.queue.peek(&first()).unwrap().unwrap().uuid();
+        time(|| b.queue.status(uuid))
+    }),
     ("`list` 100", |b| time(|| b.queue.list(&first().limit(100)).collect::<Result<Vec<_>>>())),
     ("`history` 100", |b| time(|| b.queue.history(context(0), 0, 100))),
     ("`update_policy`", |b| time(|| b.queue.update_policy(|policy| policy.max_failures ^= 1))),
@@ -113,7 +137,17 @@ const CALLS: &[(&str, Sample)] = &[
     ("async `enqueue`", |b| b.adding(|| b.runtime.block_on(b.twin.enqueue(input(&context(0)))))),
     ("async `claim` one", |b| time(|| b.runtime.block_on(b.twin.claim(&first(), Priority::Next)))),
     ("async `depth`", |b| time(|| b.runtime.block_on(b.twin.depth(&context(0))))),
-    ("`Claim::ack_with`", |b| (b.put(), b.settling(|claim| claim.ack_with(|db: &mut midturn::rusqlite::Connection| db.execute("INSERT INTO transcript VALUES (?)", [text(300)])))).1),
+    ("`Claim::ack_with`", |b| {
+        (
+            b.put(),
+            b.settling(|claim| {
+                claim.ack_with(|db: &mut midturn::rusqlite::Connection| {
+                    db.execute("INSERT INTO transcript VALUES (?)", [text(300)])
+                })
+            }),
+        )
+            .1
+    }),
     ("all contexts: `claim` one", |b| time(|| b.queue.claim(&Filter::all().limit(1), Priority::Next))),
     ("all contexts: `history` 100", |b| time(|| b.queue.history(Contexts::All, 0, 100))),
     ("all contexts: `size`", |b| time(|| b.queue.size())),
@@ -124,14 +158,9 @@ const CALLS: &[(&str, Sample)] = &[
 
 pub fn on_each_file() {
     let benches = SHAPES.map(|shape| {
-        let (file, runtime) = (
-            file(shape),
-            tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap(),
-        );
-        midturn::rusqlite::Connection::open(&file)
-            .unwrap()
-            .execute_batch("CREATE TABLE transcript (text)")
-            .unwrap();
+        let (file, runtime) =
+            (file(shape), tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap());
+        midturn::rusqlite::Connection::open(&file).unwrap().execute_batch("CREATE TABLE transcript (text)").unwrap();
         let queue = open(&file);
         queue.update_policy(|policy| policy.max_failures = 1_000_000).unwrap();
         Bench { twin: queue.clone().into(), queue, file, runtime }

@@ -61,8 +61,7 @@ pub fn on_each_file() {
 pub fn peak_mebibytes(mut command: std::process::Command) -> u64 {
     let (mut child, mut peak) = (command.spawn().unwrap(), 0);
     while child.try_wait().unwrap().is_none() {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
         let line = status.lines().find(|line| line.starts_with("VmHWM"));
         peak = line.and_then(|line| line.split_whitespace().nth(1)?.parse().ok()).unwrap_or(peak);
         std::thread::sleep(Duration::from_micros(200));

@@ -12,8 +12,7 @@ pub fn costs() {
         let (queue, id) = (open(&new_file()), context(0));
         queue
             .update_policy(|policy| {
-                (policy.cap, policy.total_cap, policy.overflow) =
-                    (Some(depth), Some(depth * 2), Overflow::DropOldest)
+                (policy.cap, policy.total_cap, policy.overflow) = (Some(depth), Some(depth * 2), Overflow::DropOldest)
             })
             .unwrap();
         queue.enqueue_all((0..depth).map(|_| input(&id)).collect()).unwrap();
@@ -36,10 +35,7 @@ pub fn costs() {
         }))
     };
     header("Call", ["small", "large"]);
-    row(
-        "`enqueue` that evicts, under both caps, at a depth of 100 and of 100,000",
-        [100, 100_000].map(capped),
-    );
+    row("`enqueue` that evicts, under both caps, at a depth of 100 and of 100,000", [100, 100_000].map(capped));
     row(
         "`next_turn` over all contexts, 10 and 10,000 of them idle",
         [10, 10_000].map(|others| next_turn(others, false)),
@@ -60,59 +56,35 @@ pub fn costs() {
     // Taken in turn, so that all three meet the same disk.
     let side_by_side = |calls: [&dyn Fn(); 3]| {
         let samples: Vec<_> = (0..2000).map(|_| calls.map(|call| timed(call).0)).collect();
-        [0, 1, 2].map(|call| {
-            show(percentile(&mut Vec::from_iter(samples.iter().map(|sample| sample[call])), 0.5))
-        })
+        [0, 1, 2].map(|call| show(percentile(&mut Vec::from_iter(samples.iter().map(|sample| sample[call])), 0.5)))
     };
     println!();
     header("Call", ["sync", "sync in `spawn_blocking`", "async"]);
     let claim: fn(&MessageQueueManager) =
         |queue| drop(queue.claim(&Filter::context(&context(0)), Priority::Next).unwrap());
-    let async_claim = || {
-        drop(runtime.block_on(twin.claim(&Filter::context(&context(0)), Priority::Next)).unwrap())
-    };
-    row(
-        "`claim`, nothing waiting",
-        side_by_side([&|| claim(&queue), &|| by_hand(claim), &async_claim]),
-    );
-    let enqueue: fn(&MessageQueueManager) =
-        |queue| assert!(queue.enqueue(input(&context(0))).is_ok());
+    let async_claim = || drop(runtime.block_on(twin.claim(&Filter::context(&context(0)), Priority::Next)).unwrap());
+    row("`claim`, nothing waiting", side_by_side([&|| claim(&queue), &|| by_hand(claim), &async_claim]));
+    let enqueue: fn(&MessageQueueManager) = |queue| assert!(queue.enqueue(input(&context(0))).is_ok());
     let async_enqueue = || assert!(runtime.block_on(twin.enqueue(input(&id))).is_ok());
     row("`enqueue`", side_by_side([&|| enqueue(&queue), &|| by_hand(enqueue), &async_enqueue]));
 }
 
 fn latencies(name: &str, mut samples: Vec<Duration>) {
     let count = samples.len().to_string();
-    row(
-        name,
-        [count]
-            .into_iter()
-            .chain([0.5, 0.99, 1.0].map(|rank| show(percentile(&mut samples, rank)))),
-    );
+    row(name, [count].into_iter().chain([0.5, 0.99, 1.0].map(|rank| show(percentile(&mut samples, rank)))));
 }
 
 pub fn reaping() {
     header("While 100,000 inputs expire", ["enqueues", "median", "p99", "maximum"]);
-    for (name, is_elsewhere) in
-        [("reaper in this process", false), ("`midturn reap` in another", true)]
-    {
+    for (name, is_elsewhere) in [("reaper in this process", false), ("`midturn reap` in another", true)] {
         let file = new_file();
         let queue = open(&file);
-        let doomed = |_| {
-            QueuedInput::builder(&context(0), text(300))
-                .ttl(Duration::from_millis(1))
-                .build()
-                .unwrap()
-        };
+        let doomed = |_| QueuedInput::builder(&context(0), text(300)).ttl(Duration::from_millis(1)).build().unwrap();
         queue.enqueue_all((0..100_000).map(doomed).collect()).unwrap();
         std::thread::scope(|scope| {
-            let reaper = scope.spawn(|| {
-                if is_elsewhere { run(&file, "reap") } else { timed(|| queue.reap().unwrap()).0 }
-            });
-            let enqueue = || {
-                (!reaper.is_finished())
-                    .then(|| timed(|| queue.enqueue(input(&context(0))).unwrap()).0)
-            };
+            let reaper =
+                scope.spawn(|| if is_elsewhere { run(&file, "reap") } else { timed(|| queue.reap().unwrap()).0 });
+            let enqueue = || (!reaper.is_finished()).then(|| timed(|| queue.enqueue(input(&context(0))).unwrap()).0);
             latencies(name, std::iter::from_fn(enqueue).collect());
         });
     }
@@ -123,59 +95,40 @@ pub fn idle() {
     let busy = || -> u64 {
         let threads = std::fs::read_dir("/proc/self/task").unwrap();
         let nanos = |thread: std::fs::DirEntry| {
-            std::fs::read_to_string(thread.path().join("schedstat"))
-                .ok()?
-                .split(' ')
-                .next()?
-                .parse::<u64>()
-                .ok()
+            std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
         };
         threads.flatten().filter_map(nanos).sum()
     };
     let queue = MessageQueueManager::open(file(DEEP)).unwrap();
     let wait = |seconds| {
-        queue
-            .wait_and_claim(
-                &Filter::context(&context(1)),
-                Priority::Next,
-                Duration::from_secs(seconds),
-            )
-            .unwrap()
+        queue.wait_and_claim(&Filter::context(&context(1)), Priority::Next, Duration::from_secs(seconds)).unwrap()
     };
     drop(wait(3));
     let before = busy();
     drop(wait(20));
-    println!(
-        "An idle waiter and the reaper use {:.3}% of a core.",
-        (busy() - before) as f64 / 20e9 * 100.0
-    );
+    println!("An idle waiter and the reaper use {:.3}% of a core.", (busy() - before) as f64 / 20e9 * 100.0);
 }
 
 /// One of the writing processes: prints the nanoseconds that each enqueue took.
 pub fn writer(file: &std::path::Path) {
     let (queue, id, start) = (MessageQueueManager::open(file).unwrap(), context(0), Instant::now());
-    let enqueue =
-        || (start.elapsed().as_secs() < 5).then(|| timed(|| queue.enqueue(input(&id)).unwrap()).0);
+    let enqueue = || (start.elapsed().as_secs() < 5).then(|| timed(|| queue.enqueue(input(&id)).unwrap()).0);
     println!(
         "{}",
         String::from_iter(
-            Vec::from_iter(std::iter::from_fn(enqueue))
-                .iter()
-                .map(|time| format!("{} ", time.as_nanos()))
+            Vec::from_iter(std::iter::from_fn(enqueue)).iter().map(|time| format!("{} ", time.as_nanos()))
         )
     );
 }
 
 pub fn processes() {
     let (file, this) = (new_file(), std::env::current_exe().unwrap());
-    let writers = [(); 4].map(|()| {
-        Command::new(&this).arg("writer").arg(&file).stdout(Stdio::piped()).spawn().unwrap()
-    });
+    let writers =
+        [(); 4].map(|()| Command::new(&this).arg("writer").arg(&file).stdout(Stdio::piped()).spawn().unwrap());
     header("Four writing processes, 5 s", ["enqueues", "median", "p99", "maximum"]);
     for (number, writer) in writers.into_iter().enumerate() {
         let output = String::from_utf8(writer.wait_with_output().unwrap().stdout).unwrap();
-        let samples =
-            output.split_whitespace().map(|nanos| Duration::from_nanos(nanos.parse().unwrap()));
+        let samples = output.split_whitespace().map(|nanos| Duration::from_nanos(nanos.parse().unwrap()));
         latencies(&format!("process {}", number + 1), samples.collect());
     }
 }

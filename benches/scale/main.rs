@@ -23,17 +23,14 @@ const SECTIONS: [(&str, fn()); 9] = [
 ];
 
 fn main() {
-    let arguments: Vec<String> =
-        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if let [role, file] = &arguments[..]
         && role == "writer"
     {
         return flat::writer(file.as_ref());
     }
     for (name, section) in SECTIONS {
-        if arguments.iter().any(|argument| argument == name)
-            || (arguments.is_empty() && name != "postgres")
-        {
+        if arguments.iter().any(|argument| argument == name) || (arguments.is_empty() && name != "postgres") {
             println!("\n## {name}\n");
             section();
         }

@@ -14,15 +14,10 @@ use crate::support::*;
 
 pub fn rates() {
     let server = server::Server::start();
-    let queue =
-        MessageQueueManager::new(PostgresRepository::connect(&server.url()).unwrap()).unwrap();
+    let queue = MessageQueueManager::new(PostgresRepository::connect(&server.url()).unwrap()).unwrap();
     let enqueue = |number| assert!(queue.enqueue(input(&context(number))).is_ok());
     let take = |number, limit| {
-        queue
-            .claim(&Filter::context(&context(number)).limit(limit), Priority::Next)
-            .unwrap()
-            .ack()
-            .unwrap()
+        queue.claim(&Filter::context(&context(number)).limit(limit), Priority::Next).unwrap().ack().unwrap()
     };
     let cycle = |number| {
         enqueue(number);
@@ -32,10 +27,7 @@ pub fn rates() {
 
     header("Work", ["Rate"]);
     let client = std::sync::Mutex::new(server.client());
-    per_second(
-        "a bare round trip",
-        rate(1, |_| client.lock().unwrap().batch_execute("SELECT 1").unwrap()),
-    );
+    per_second("a bare round trip", rate(1, |_| client.lock().unwrap().batch_execute("SELECT 1").unwrap()));
     per_second("claim with nothing waiting", rate(1, |_| take(0, 1)));
     per_second("enqueue, claim, ack; 1 thread", rate(1, cycle));
     per_second("the same, 8 agents in 8 contexts", rate(8, cycle));
@@ -43,10 +35,7 @@ pub fn rates() {
         per_second(&format!("enqueue, {threads} at a time"), rate(threads, |_| enqueue(0)));
     }
     let batch = (0..100_000).map(|_| input(&context(1))).collect();
-    per_second(
-        "`enqueue_all` of 100,000",
-        1e5 / timed(|| queue.enqueue_all(batch).unwrap()).0.as_secs_f64(),
-    );
+    per_second("`enqueue_all` of 100,000", 1e5 / timed(|| queue.enqueue_all(batch).unwrap()).0.as_secs_f64());
     per_second("enqueue, claim, ack; 100,000 waiting", rate(1, |_| cycle(1)));
     per_second("claim and ack of 100,000", 1e5 / timed(|| take(1, usize::MAX)).0.as_secs_f64());
     client.lock().unwrap().batch_execute("ANALYZE").unwrap();

@@ -51,18 +51,12 @@ pub fn file((name, waiting, history, contexts): Shape) -> PathBuf {
         let fill = |count: usize, contexts: usize, then: &dyn Fn()| {
             for start in (0..count).step_by(50_000) {
                 queue
-                    .enqueue_all(
-                        (start..count.min(start + 50_000))
-                            .map(|n| input(&context(n % contexts)))
-                            .collect(),
-                    )
+                    .enqueue_all((start..count.min(start + 50_000)).map(|n| input(&context(n % contexts))).collect())
                     .unwrap();
                 then();
             }
         };
-        fill(history, contexts, &|| {
-            queue.claim(&Filter::all(), Priority::Next).unwrap().ack().unwrap()
-        });
+        fill(history, contexts, &|| queue.claim(&Filter::all(), Priority::Next).unwrap().ack().unwrap());
         fill(waiting, contexts.min(waiting / 100), &|| ());
         queue.reap().unwrap();
     }
@@ -78,8 +72,7 @@ pub fn timed<T>(call: impl FnOnce() -> T) -> (Duration, T) {
 /// The median of up to 301 samples, fewer if they are slow. Each sample times its own part.
 pub fn median(mut sample: impl FnMut() -> Duration) -> Duration {
     let (start, mut samples) = (Instant::now(), Vec::new());
-    while samples.len() < 3 || (samples.len() < 301 && start.elapsed() < Duration::from_millis(700))
-    {
+    while samples.len() < 3 || (samples.len() < 301 && start.elapsed() < Duration::from_millis(700)) {
         samples.push(sample());
     }
     percentile(&mut samples, 0.5)

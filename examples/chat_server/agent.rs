@@ -66,8 +66,6 @@ async fn answer(app: &App, turn: &mut Turn) -> Result<()> {
 
 /// Each message's role and text.
 pub async fn transcript(app: &App, chat: &ContextId) -> Result<Vec<(String, String)>> {
-    let (chat, sql) =
-        (chat.clone(), "SELECT role, text FROM transcript WHERE chat = ? ORDER BY rowid");
-    app.sql(move |db| db.prepare(sql)?.query_map([chat.as_str()], |row| row.try_into())?.collect())
-        .await
+    let (chat, sql) = (chat.clone(), "SELECT role, text FROM transcript WHERE chat = ? ORDER BY rowid");
+    app.sql(move |db| db.prepare(sql)?.query_map([chat.as_str()], |row| row.try_into())?.collect()).await
 }

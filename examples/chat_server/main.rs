@@ -42,9 +42,7 @@ impl App {
         work: impl FnOnce(&Connection) -> midturn::rusqlite::Result<T> + Send + 'static,
     ) -> midturn::Result<T> {
         let db = self.db.clone();
-        self.queue
-            .call(move |_| work(&db.lock().expect("no holder panics")).map_err(Error::storage))
-            .await
+        self.queue.call(move |_| work(&db.lock().expect("no holder panics")).map_err(Error::storage)).await
     }
 }
 
@@ -79,9 +77,7 @@ async fn only_this_page(request: Request, next: Next) -> Response {
     let named = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let host = named(header::HOST).unwrap_or_default();
     let is_local = matches!(host.split(':').next(), Some("127.0.0.1" | "localhost"));
-    if is_local
-        && named(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host))
-    {
+    if is_local && named(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == Some(host)) {
         next.run(request).await
     } else {
         StatusCode::FORBIDDEN.into_response()
@@ -102,10 +98,8 @@ fn context(chat: &str) -> Reply<ContextId> {
 async fn view(State(app): State<App>, Path(chat): Path<String>) -> Reply<Json<Value>> {
     let chat = context(&chat)?;
     let waiting = app.queue.list_by_max_priority(&Filter::context(&chat), Priority::Later).await?;
-    let waiting: Vec<_> = waiting
-        .iter()
-        .map(|input| json!({"uuid": input.uuid().to_string(), "text": input.text()}))
-        .collect();
+    let waiting: Vec<_> =
+        waiting.iter().map(|input| json!({"uuid": input.uuid().to_string(), "text": input.text()})).collect();
     Ok(Json(json!({"transcript": agent::transcript(&app, &chat).await?, "waiting": waiting})))
 }
 
@@ -118,29 +112,18 @@ async fn events(
         loop {
             let (about, name, data): (ContextId, &str, Value) = events.recv().await.ok()?;
             if about == chat {
-                return Some((
-                    Ok(Event::default().event(name).data(data.to_string())),
-                    (events, chat),
-                ));
+                return Some((Ok(Event::default().event(name).data(data.to_string())), (events, chat)));
             }
         }
     };
     Ok(Sse::new(stream::unfold((app.events.subscribe(), context(&chat)?), next)))
 }
 
-async fn send(
-    State(app): State<App>,
-    Path(chat): Path<String>,
-    Json(message): Json<Message>,
-) -> Reply {
+async fn send(State(app): State<App>, Path(chat): Path<String>, Json(message): Json<Message>) -> Reply {
     let chat = context(&chat)?;
     let receipt = app.queue.enqueue(QueuedInput::builder(&chat, message.text).build()?).await?;
     if receipt.is_turn_running() {
-        app.publish(
-            &chat,
-            "queued",
-            json!({"uuid": receipt.uuid().to_string(), "depth": receipt.depth()}),
-        );
+        app.publish(&chat, "queued", json!({"uuid": receipt.uuid().to_string(), "depth": receipt.depth()}));
     } else {
         // Writing again is how a person retries a chat that failed turns have paused.
         app.queue.resume(&chat).await?;
@@ -162,10 +145,7 @@ async fn edit(
 async fn cancel(State(app): State<App>, Path((chat, uuid)): Path<(String, String)>) -> Reply {
     let (chat, uuid) = own_message(&app, &chat, &uuid).await?;
     if !app.queue.remove(uuid).await? {
-        return Err(Failure(
-            StatusCode::CONFLICT,
-            "Too late: the message has left the queue.".into(),
-        ));
+        return Err(Failure(StatusCode::CONFLICT, "Too late: the message has left the queue.".into()));
     }
     app.publish(&chat, "changed", Value::Null);
     Ok(())
@@ -173,11 +153,7 @@ async fn cancel(State(app): State<App>, Path((chat, uuid)): Path<(String, String
 
 async fn own_message(app: &App, chat: &str, uuid: &str) -> Reply<(ContextId, Uuid)> {
     let (chat, uuid) = (context(chat)?, uuid.parse().unwrap_or_default());
-    app.queue
-        .status(uuid)
-        .await?
-        .filter(|record| *record.input.context() == chat)
-        .ok_or(Error::NotFound(uuid))?;
+    app.queue.status(uuid).await?.filter(|record| *record.input.context() == chat).ok_or(Error::NotFound(uuid))?;
     Ok((chat, uuid))
 }
 

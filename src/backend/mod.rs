@@ -38,13 +38,8 @@ impl Uncounted {
 }
 
 /// Refuses a schema that `migrations` do not reach, and gives those that it still lacks.
-fn migrations_after(
-    version: u32,
-    migrations: &'static [&'static str],
-) -> Result<&'static [&'static str]> {
-    migrations
-        .get(version as usize..)
-        .ok_or(Error::NewerSchema { found: version, supported: migrations.len() as u32 })
+fn migrations_after(version: u32, migrations: &'static [&'static str]) -> Result<&'static [&'static str]> {
+    migrations.get(version as usize..).ok_or(Error::NewerSchema { found: version, supported: migrations.len() as u32 })
 }
 
 /// Describes each stored count that is wrong, in SQL that both databases read.

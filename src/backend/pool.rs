@@ -17,12 +17,8 @@ pub struct Pool<M: ManageConnection> {
 
 impl<M: ManageConnection> Pool<M> {
     pub fn new(manager: M, timeout: Duration) -> Self {
-        let thread = Arc::new(
-            ScheduledThreadPool::builder()
-                .num_threads(1)
-                .thread_name_pattern("midturn-pool")
-                .build(),
-        );
+        let thread =
+            Arc::new(ScheduledThreadPool::builder().num_threads(1).thread_name_pattern("midturn-pool").build());
         let pool = r2d2::Pool::builder()
             .max_size(8)
             .min_idle(Some(0))

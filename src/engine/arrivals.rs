@@ -35,8 +35,6 @@ impl Arrivals {
 
     /// Says yes once at most for each arrival.
     pub fn take(&self, context: &ContextId, max_priority: Priority) -> bool {
-        lock(&self.0)
-            .remove(context)
-            .is_some_and(|(priority, at)| priority <= max_priority && at.elapsed() < FRESH)
+        lock(&self.0).remove(context).is_some_and(|(priority, at)| priority <= max_priority && at.elapsed() < FRESH)
     }
 }

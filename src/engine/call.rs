@@ -69,9 +69,7 @@ impl Scene<'_> {
         let effects = take(&mut tx.effects);
         match result {
             Ok(Ok(value)) => Outcome::Done(value, effects),
-            Ok(Err(Halt::Failed(error))) if error.is_refusal() && !effects.wrote => {
-                Outcome::Refused(error)
-            }
+            Ok(Err(Halt::Failed(error))) if error.is_refusal() && !effects.wrote => Outcome::Refused(error),
             Ok(Err(halt)) => Outcome::Halted(halt),
             Err(panic) => Outcome::Panicked(panic),
         }

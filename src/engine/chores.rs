@@ -49,16 +49,13 @@ impl Chores {
     /// Sleeps until there is a chore to try, or `until`. False once closed.
     pub fn sleep(&self, until: Option<Instant>) -> bool {
         let state = lock(&self.state);
-        let mut longest =
-            until.map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
+        let mut longest = until.map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
         if !state.due.is_empty() {
             longest = longest.min(RETRY);
         }
         let is_quiet = |state: &mut State| !state.has_news && !state.is_closed;
-        let (mut state, _) = self
-            .changed
-            .wait_timeout_while(state, longest, is_quiet)
-            .unwrap_or_else(PoisonError::into_inner);
+        let (mut state, _) =
+            self.changed.wait_timeout_while(state, longest, is_quiet).unwrap_or_else(PoisonError::into_inner);
         state.has_news = false;
         !state.is_closed
     }

@@ -27,9 +27,7 @@ impl Listeners {
         // Dropped after the lock is released: a listener can own a claim or a manager.
         let removed = {
             let mut list = lock(&self.0);
-            list.iter()
-                .position(|(known, _)| *known == id)
-                .map(|at| Arc::make_mut(&mut list).remove(at))
+            list.iter().position(|(known, _)| *known == id).map(|at| Arc::make_mut(&mut list).remove(at))
         };
         removed.is_some()
     }

@@ -43,11 +43,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(
-        repository: Box<dyn MessageQueueRepository>,
-        clock: Arc<dyn Clock>,
-        turns: TurnOptions,
-    ) -> Self {
+    pub fn new(repository: Box<dyn MessageQueueRepository>, clock: Arc<dyn Clock>, turns: TurnOptions) -> Self {
         Self {
             repository,
             listeners: Listeners::default(),
@@ -80,9 +76,7 @@ impl Engine {
     pub fn probe<T>(&self, mut rule: impl FnMut(&mut Tx) -> Step<T>) -> Result<Option<T>> {
         call::refuse_reentry()?;
         let mut outcome = None;
-        self.repository.read(&mut |store| {
-            outcome = Some(self.scene().run(&mut Tx::reading(store), &mut rule))
-        })?;
+        self.repository.read(&mut |store| outcome = Some(self.scene().run(&mut Tx::reading(store), &mut rule)))?;
         match outcome {
             Some(Outcome::Halted(Halt::NeedsWriter)) => Ok(None),
             outcome => self.conclude(outcome).map(Some),
@@ -146,9 +140,7 @@ impl Engine {
     pub fn watch(&self, contexts: &Contexts, want: Want) -> waiters::Watch {
         self.subscribed.call_once(|| {
             let waiters = self.waiters.clone();
-            if let Err(error) =
-                self.repository.subscribe(Arc::new(move |context| waiters.wake(context)))
-            {
+            if let Err(error) = self.repository.subscribe(Arc::new(move |context| waiters.wake(context))) {
                 tracing::warn!(%error, "other processes' input will be noticed only once a second");
             }
         });

@@ -40,19 +40,14 @@ impl Wait {
     }
 
     /// Tries, and decides how long to nap. The sync and the async loop differ only in how they nap.
-    pub fn step<T>(
-        &mut self,
-        engine: &Engine,
-        mut attempt: impl FnMut() -> Result<Attempt<T>>,
-    ) -> Result<Next<T>> {
+    pub fn step<T>(&mut self, engine: &Engine, mut attempt: impl FnMut() -> Result<Attempt<T>>) -> Result<Next<T>> {
         loop {
             let until = match attempt()? {
                 Attempt::Ready(value) => return Ok(Next::Return(Some(value))),
                 Attempt::NotYet(until) => until,
             };
-            let left = self.deadline.map_or(Duration::MAX, |deadline| {
-                deadline.saturating_duration_since(Instant::now())
-            });
+            let left =
+                self.deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
             match &self.watch {
                 _ if left.is_zero() => return Ok(Next::Return(None)),
                 Some(watch) => return Ok(Next::Nap(nap(engine, watch, until).min(left))),
@@ -68,11 +63,7 @@ impl Wait {
     }
 
     /// Waits on this thread.
-    pub fn block<T>(
-        mut self,
-        engine: &Engine,
-        mut attempt: impl FnMut() -> Result<Attempt<T>>,
-    ) -> Result<Option<T>> {
+    pub fn block<T>(mut self, engine: &Engine, mut attempt: impl FnMut() -> Result<Attempt<T>>) -> Result<Option<T>> {
         loop {
             let end = match self.step(engine, &mut attempt)? {
                 Next::Return(value) => return Ok(value),

@@ -76,14 +76,11 @@ impl Waiters {
             None => woken.extend(registry.exact.values().chain(registry.prefixed.values())),
             Some(id) => {
                 woken.extend(registry.exact.get(id));
-                woken
-                    .extend((0..=id.len()).filter_map(|end| registry.prefixed.get(id.get(..end)?)));
+                woken.extend((0..=id.len()).filter_map(|end| registry.prefixed.get(id.get(..end)?)));
             }
         }
         let bells: Vec<_> = (woken.into_iter().flatten())
-            .flat_map(|(want, bells)| {
-                bells.values().take(if *want == Want::Own { usize::MAX } else { 1 })
-            })
+            .flat_map(|(want, bells)| bells.values().take(if *want == Want::Own { usize::MAX } else { 1 }))
             .cloned()
             .collect();
         drop(registry);

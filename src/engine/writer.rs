@@ -56,14 +56,14 @@ impl Caller {
 
 /// Wakes callers whose jobs are done. That costs as much as the jobs did, so each that is woken
 /// takes over half of the rest, and other cores share the work.
-fn release(mut served: Vec<Arc<Caller>>) {
+fn wake_all(mut served: Vec<Arc<Caller>>) {
     while let Some(caller) = served.pop() {
         *lock(&caller.others) = served.split_off(served.len().div_ceil(2));
         caller.wake(DONE);
     }
 }
 
-/// The right to write. Dropping it passes it on, and releases those who were served.
+/// The right to write. Dropping it passes it on, and wakes those who were served.
 struct Lead<'a> {
     writer: &'a Writer,
     served: Vec<Arc<Caller>>,
@@ -101,7 +101,7 @@ impl Writer {
                     WAITING => thread::park(),
                     LEADING => break,
                     _ => {
-                        release(std::mem::take(&mut lock(&caller.others)));
+                        wake_all(std::mem::take(&mut lock(&caller.others)));
                         return None;
                     }
                 }
@@ -114,12 +114,7 @@ impl Writer {
 impl Lead<'_> {
     /// Commits `jobs` and any that join them. One that fails halfway is left out and the rest are
     /// run again, which spares the usual case a savepoint for each.
-    fn commit(
-        &mut self,
-        mut jobs: Vec<Arc<dyn Job>>,
-        repository: &dyn MessageQueueRepository,
-        scene: Scene,
-    ) {
+    fn commit(&mut self, mut jobs: Vec<Arc<dyn Job>>, repository: &dyn MessageQueueRepository, scene: Scene) {
         let mut memo = Some(std::mem::take(&mut lock(&self.writer.line).memo));
         self.admit(&mut jobs, Commit::Durable);
         while let Some(how) = jobs.iter().map(|job| job.how()).max() {
@@ -147,10 +142,7 @@ impl Lead<'_> {
                     is_needed
                 })
             }));
-            match (
-                result.unwrap_or_else(|_| Err(Error::storage("the repository panicked"))),
-                spoiler,
-            ) {
+            match (result.unwrap_or_else(|_| Err(Error::storage("the repository panicked"))), spoiler) {
                 (Ok(()), Some(spoiler)) => drop(jobs.remove(spoiler)),
                 (Ok(()), None) => return self.memo = memo.unwrap_or_default().trimmed(),
                 (Err(error), _) => return jobs.iter().for_each(|job| job.fail(error.clone())),
@@ -158,7 +150,7 @@ impl Lead<'_> {
         }
     }
 
-    /// Takes in late arrivals. Callers released by the last commit are probably on their way back,
+    /// Takes in late arrivals. Callers woken after the last commit are probably on their way back,
     /// and it is cheaper to wait a moment for them than to sync again.
     fn gather(&mut self, jobs: &mut Vec<Arc<dyn Job>>, how: Commit) -> bool {
         let (before, mut deadline) = (jobs.len(), None);
@@ -167,9 +159,7 @@ impl Lead<'_> {
             if jobs.len() > before {
                 return true;
             }
-            if !expects_more
-                || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LINGER)
-            {
+            if !expects_more || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LINGER) {
                 return false;
             }
             thread::yield_now();
@@ -180,11 +170,7 @@ impl Lead<'_> {
     /// whether more could follow them.
     fn admit(&mut self, jobs: &mut Vec<Arc<dyn Job>>, how: Commit) -> bool {
         let mut line = lock(&self.writer.line);
-        while let Some(job) = line
-            .waiting
-            .front()
-            .and_then(|caller| caller.job.clone())
-            .filter(|job| job.how() <= how)
+        while let Some(job) = line.waiting.front().and_then(|caller| caller.job.clone()).filter(|job| job.how() <= how)
         {
             jobs.push(job);
             self.served.extend(line.waiting.pop_front());
@@ -204,6 +190,6 @@ impl Drop for Lead<'_> {
         if let Some(next) = next {
             next.wake(LEADING);
         }
-        release(std::mem::take(&mut self.served));
+        wake_all(std::mem::take(&mut self.served));
     }
 }

@@ -79,9 +79,7 @@ impl ManagerBuilder {
     /// Runs the queue on any repository.
     pub fn build(self, repository: impl MessageQueueRepository) -> Result<MessageQueueManager> {
         if self.reap_every == Some(Duration::ZERO) {
-            return Err(Error::Invalid(
-                "reap_every is zero; pass None to turn the reaper off".into(),
-            ));
+            return Err(Error::Invalid("reap_every is zero; pass None to turn the reaper off".into()));
         }
         let engine = Engine::new(Box::new(repository), self.clock, self.turns);
         for listener in self.listeners {
@@ -90,9 +88,7 @@ impl ManagerBuilder {
         if !self.policy.is_empty() {
             let changes = self.policy;
             engine.write_if_needed(Commit::Durable, move |tx| {
-                control::update_policy(tx, |policy| {
-                    changes.iter().for_each(|change| change(policy))
-                })
+                control::update_policy(tx, |policy| changes.iter().for_each(|change| change(policy)))
             })?;
         }
         Ok(MessageQueueManager { handle: Handle::new(Running::start(engine, self.reap_every)?) })

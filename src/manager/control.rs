@@ -4,9 +4,7 @@ use uuid::Uuid;
 
 use super::MessageQueueManager;
 use crate::error::{Error, Result};
-use crate::model::{
-    ContextId, Edit, Filter, Policy, Priority, QueuedInput, Reaped, Released, State,
-};
+use crate::model::{ContextId, Edit, Filter, Policy, Priority, QueuedInput, Reaped, Released, State};
 use crate::reaper;
 use crate::repository::Commit;
 use crate::rules::select::Purpose;
@@ -26,10 +24,7 @@ impl MessageQueueManager {
     }
 
     /// Cancels the matching pending inputs and returns them, as an up-arrow key would.
-    pub fn recall<P: Fn(&QueuedInput) -> bool>(
-        &self,
-        filter: &Filter<P>,
-    ) -> Result<Vec<QueuedInput>> {
+    pub fn recall<P: Fn(&QueuedInput) -> bool>(&self, filter: &Filter<P>) -> Result<Vec<QueuedInput>> {
         self.take(Commit::Durable, filter, Priority::Later, Purpose::Recall, control::recall)
     }
 
@@ -76,9 +71,7 @@ impl MessageQueueManager {
     /// Deletes every input in one state of history, and counts them. Their uuids are forgotten.
     pub fn purge(&self, state: State) -> Result<u64> {
         if state.is_live() {
-            return Err(Error::Invalid(format!(
-                "{state} inputs cannot be purged; clear or release their context"
-            )));
+            return Err(Error::Invalid(format!("{state} inputs cannot be purged; clear or release their context")));
         }
         reaper::repeat(&self.handle, move |tx| reap::purge(tx, state))
     }

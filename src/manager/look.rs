@@ -6,9 +6,7 @@ use uuid::Uuid;
 use super::MessageQueueManager;
 use crate::error::Result;
 use crate::handle::Handle;
-use crate::model::{
-    ContextId, Contexts, Filter, Policy, Priority, QueuedInput, Record, State, Stats,
-};
+use crate::model::{ContextId, Contexts, Filter, Policy, Priority, QueuedInput, Record, State, Stats};
 use crate::rules::look::{self, Pages};
 use crate::rules::select::{Purpose, select};
 
@@ -18,22 +16,14 @@ use crate::rules::select::{Purpose, select};
 /// out as waiting.
 impl MessageQueueManager {
     /// The input that [`dequeue`](Self::dequeue) would take.
-    pub fn peek<P: Fn(&QueuedInput) -> bool>(
-        &self,
-        filter: &Filter<P>,
-    ) -> Result<Option<QueuedInput>> {
-        let mut batch =
-            self.handle.read(|tx| select(tx, &filter.first(), Priority::Later, Purpose::Peek))?;
+    pub fn peek<P: Fn(&QueuedInput) -> bool>(&self, filter: &Filter<P>) -> Result<Option<QueuedInput>> {
+        let mut batch = self.handle.read(|tx| select(tx, &filter.first(), Priority::Later, Purpose::Peek))?;
         Ok(batch.pop().map(|picked| picked.input))
     }
 
     /// The matching pending inputs of `max_priority` or more urgent, in drain order, as of one
     /// instant. Paused contexts are included.
-    pub fn list_by_max_priority<P>(
-        &self,
-        filter: &Filter<P>,
-        max_priority: Priority,
-    ) -> Result<Vec<QueuedInput>>
+    pub fn list_by_max_priority<P>(&self, filter: &Filter<P>, max_priority: Priority) -> Result<Vec<QueuedInput>>
     where
         P: Fn(&QueuedInput) -> bool,
     {
@@ -52,11 +42,7 @@ impl MessageQueueManager {
     }
 
     /// As [`list`](Self::list), for the inputs in any one state.
-    pub fn list_in<'a, P: Fn(&QueuedInput) -> bool>(
-        &self,
-        state: State,
-        filter: &'a Filter<P>,
-    ) -> Records<'a, P> {
+    pub fn list_in<'a, P: Fn(&QueuedInput) -> bool>(&self, state: State, filter: &'a Filter<P>) -> Records<'a, P> {
         Records {
             handle: self.handle.clone(),
             pages: Pages::new(filter.contexts.clone(), state, filter.limit),
@@ -70,12 +56,7 @@ impl MessageQueueManager {
     /// the last record's sequence for the next page.
     ///
     /// It is no feed of changes: an input that leaves late appears behind a cursor that has passed it.
-    pub fn history(
-        &self,
-        contexts: impl Into<Contexts>,
-        after: u64,
-        limit: usize,
-    ) -> Result<Vec<Record>> {
+    pub fn history(&self, contexts: impl Into<Contexts>, after: u64, limit: usize) -> Result<Vec<Record>> {
         let contexts = contexts.into();
         self.handle.read(|tx| look::history(tx, &contexts, after, limit))
     }

@@ -59,9 +59,7 @@ impl MessageQueueManager {
         if inputs.is_empty() {
             return Ok(Vec::new());
         }
-        self.handle.write(Commit::Durable, move |tx| {
-            inputs.iter().map(|input| enqueue(tx, input)).collect()
-        })
+        self.handle.write(Commit::Durable, move |tx| inputs.iter().map(|input| enqueue(tx, input)).collect())
     }
 
     /// Claims the matching inputs of `max_priority` or more urgent, in drain order.
@@ -72,52 +70,34 @@ impl MessageQueueManager {
     where
         P: Fn(&QueuedInput) -> bool,
     {
-        let handed =
-            self.take(Commit::Lazy, filter, max_priority, Purpose::Deliver, select::hand_out)?;
+        let handed = self.take(Commit::Lazy, filter, max_priority, Purpose::Deliver, select::hand_out)?;
         Ok(Claim::new(&self.handle, handed))
     }
 
     /// As [`claim`](Self::claim), but blocks until something matches, from this process or
     /// another. The claim is empty on time-out.
-    pub fn wait_and_claim<P>(
-        &self,
-        filter: &Filter<P>,
-        max_priority: Priority,
-        timeout: Duration,
-    ) -> Result<Claim>
+    pub fn wait_and_claim<P>(&self, filter: &Filter<P>, max_priority: Priority, timeout: Duration) -> Result<Claim>
     where
         P: Fn(&QueuedInput) -> bool,
     {
-        let claim = claim_wait(filter, max_priority, timeout)
-            .block(&self.handle, || self.try_claim(filter, max_priority))?;
+        let claim =
+            claim_wait(filter, max_priority, timeout).block(&self.handle, || self.try_claim(filter, max_priority))?;
         Ok(claim.unwrap_or_else(|| Claim::new(&self.handle, None)))
     }
 
-    pub(crate) fn try_claim<P>(
-        &self,
-        filter: &Filter<P>,
-        max_priority: Priority,
-    ) -> Result<Attempt<Claim>>
+    pub(crate) fn try_claim<P>(&self, filter: &Filter<P>, max_priority: Priority) -> Result<Attempt<Claim>>
     where
         P: Fn(&QueuedInput) -> bool,
     {
         let claim = self.claim(filter, max_priority)?;
-        Ok(if claim.is_empty() && filter.limit > 0 {
-            Attempt::NotYet(None)
-        } else {
-            Attempt::Ready(claim)
-        })
+        Ok(if claim.is_empty() && filter.limit > 0 { Attempt::NotYet(None) } else { Attempt::Ready(claim) })
     }
 
     /// Selects and removes the matching inputs in one transaction.
     ///
     /// If you crash before saving them they do not come back by themselves, though
     /// [`requeue`](Self::requeue) finds them for the retention period. Prefer [`claim`](Self::claim).
-    pub fn drain_for_injection<P>(
-        &self,
-        filter: &Filter<P>,
-        max_priority: Priority,
-    ) -> Result<Vec<QueuedInput>>
+    pub fn drain_for_injection<P>(&self, filter: &Filter<P>, max_priority: Priority) -> Result<Vec<QueuedInput>>
     where
         P: Fn(&QueuedInput) -> bool,
     {
@@ -146,9 +126,7 @@ impl MessageQueueManager {
         T: Send + 'static,
     {
         self.handle.chores.run(&self.handle)?;
-        let rule = |tx: &mut Tx| {
-            select::select(tx, filter, max_priority, purpose).and_then(|batch| change(tx, batch))
-        };
+        let rule = |tx: &mut Tx| select::select(tx, filter, max_priority, purpose).and_then(|batch| change(tx, batch));
         let is_sure = match &filter.contexts {
             Contexts::One(id) if how == Commit::Lazy && filter.predicate.is_none() => {
                 self.handle.arrivals.take(id, max_priority)
@@ -160,8 +138,7 @@ impl MessageQueueManager {
         }
         match filter.portable() {
             Some(filter) => self.handle.write(how, move |tx| {
-                select::select(tx, &filter, max_priority, purpose)
-                    .and_then(|batch| change(tx, batch))
+                select::select(tx, &filter, max_priority, purpose).and_then(|batch| change(tx, batch))
             }),
             None => self.handle.write_alone(how, rule),
         }

@@ -40,19 +40,13 @@ impl MessageQueueManager {
     pub(crate) fn try_begin_turn(&self, context: &ContextId) -> Result<Option<Turn>> {
         self.handle.chores.run(&self.handle)?;
         let (context, options) = (context.clone(), self.handle.turns);
-        let begun = self
-            .handle
-            .write(Commit::Lazy, move |tx| turn::engage(tx, &context, &options, true))?;
+        let begun = self.handle.write(Commit::Lazy, move |tx| turn::engage(tx, &context, &options, true))?;
         Ok(begun.map(|begun| Turn::new(&self.handle, begun, None)))
     }
 
     /// Blocks until one of `contexts` has work and no running turn, and begins a turn there. The
     /// context that has waited longest goes first. `None` on time-out.
-    pub fn next_turn(
-        &self,
-        contexts: impl Into<Contexts>,
-        timeout: Duration,
-    ) -> Result<Option<Turn>> {
+    pub fn next_turn(&self, contexts: impl Into<Contexts>, timeout: Duration) -> Result<Option<Turn>> {
         let contexts = contexts.into();
         let wait = Wait::new(contexts.clone(), Want::Turn, timeout);
         Ok(wait.block(&self.handle, || self.try_next_turn(&contexts))?.map(Turn::delivered))
@@ -61,9 +55,7 @@ impl MessageQueueManager {
     pub(crate) fn try_next_turn(&self, contexts: &Contexts) -> Result<Attempt<Turn>> {
         self.handle.chores.run(&self.handle)?;
         let (named, options) = (contexts.clone(), self.handle.turns);
-        let attempt = self
-            .handle
-            .write_if_needed(Commit::Lazy, move |tx| turn::next(tx, &named, &options))?;
+        let attempt = self.handle.write_if_needed(Commit::Lazy, move |tx| turn::next(tx, &named, &options))?;
         Ok(attempt.map(|begun| Turn::new(&self.handle, begun, Some(contexts.clone()))))
     }
 

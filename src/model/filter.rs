@@ -51,11 +51,7 @@ impl<P: Fn(&QueuedInput) -> bool> Filter<P> {
 
     /// The same filter, for one input.
     pub(crate) fn first(&self) -> Filter<&P> {
-        Filter {
-            contexts: self.contexts.clone(),
-            predicate: self.predicate.as_ref(),
-            limit: self.limit.min(1),
-        }
+        Filter { contexts: self.contexts.clone(), predicate: self.predicate.as_ref(), limit: self.limit.min(1) }
     }
 
     /// A copy that another thread may use, if there is no predicate to tie it to this one.

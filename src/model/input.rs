@@ -116,8 +116,7 @@ impl Body {
     /// The metadata and the attachments as they are stored: JSON, or nothing if empty.
     pub fn json(&self) -> (Option<String>, Option<String>) {
         let metadata = (!self.metadata.is_empty()).then(|| serde_json::to_string(&self.metadata));
-        let attachments =
-            (!self.attachments.is_empty()).then(|| serde_json::to_string(&self.attachments));
+        let attachments = (!self.attachments.is_empty()).then(|| serde_json::to_string(&self.attachments));
         // Maps of strings and `Value`s always serialize.
         (metadata.and_then(Result::ok), attachments.and_then(Result::ok))
     }
@@ -128,9 +127,7 @@ impl Body {
             return Err(Error::Invalid("the text is empty and there are no attachments".into()));
         }
         if !self.attachments.iter().all(|value| nests_within(value, MAX_NESTING)) {
-            return Err(Error::Invalid(format!(
-                "an attachment nests deeper than {MAX_NESTING} levels"
-            )));
+            return Err(Error::Invalid(format!("an attachment nests deeper than {MAX_NESTING} levels")));
         }
         let (metadata, attachments) = self.json();
         let json_bytes: usize = metadata.iter().chain(&attachments).map(String::len).sum();

@@ -104,11 +104,7 @@ impl InputBuilder {
     /// Marks the input as a command if its first word is a slash and a name: `/clear` and
     /// `/model fast` are commands, `/usr/bin/cc fails` is not.
     pub fn detect_command(self) -> Self {
-        let name = self
-            .body
-            .text
-            .strip_prefix('/')
-            .and_then(|rest| rest.split(char::is_whitespace).next());
+        let name = self.body.text.strip_prefix('/').and_then(|rest| rest.split(char::is_whitespace).next());
         let is_command = name.is_some_and(|name| {
             name.starts_with(char::is_alphabetic)
                 && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | ':'))
@@ -127,9 +123,7 @@ impl InputBuilder {
             return Err(Error::Invalid("the key is empty".into()));
         }
         if self.ttl == Some(Duration::ZERO) {
-            return Err(Error::Invalid(
-                "the TTL is zero, so the input could never be delivered".into(),
-            ));
+            return Err(Error::Invalid("the TTL is zero, so the input could never be delivered".into()));
         }
         let enqueued_at = self.enqueued_at.unwrap_or_else(Utc::now).timestamp_millis();
         if !(0..=time::END).contains(&enqueued_at) {

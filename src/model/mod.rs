@@ -30,12 +30,7 @@ pub use turn::{Interrupt, Leftovers, Stop, TurnOptions};
 use crate::error::{Error, Result};
 
 /// Finds the value with this name, in any letter case.
-fn parse_name<T: Copy>(
-    what: &str,
-    text: &str,
-    all: &[T],
-    name: fn(T) -> &'static str,
-) -> Result<T> {
+fn parse_name<T: Copy>(what: &str, text: &str, all: &[T], name: fn(T) -> &'static str) -> Result<T> {
     let mut values = all.iter().copied();
     values.find(|value| name(*value).eq_ignore_ascii_case(text)).ok_or_else(|| {
         let names: Vec<_> = all.iter().copied().map(name).collect();

@@ -14,12 +14,7 @@ pub struct TurnOptions {
 
 impl Default for TurnOptions {
     fn default() -> Self {
-        Self {
-            leftovers: Leftovers::Batch,
-            debounce: None,
-            seed_up_to: Priority::Next,
-            steer_up_to: Priority::Next,
-        }
+        Self { leftovers: Leftovers::Batch, debounce: None, seed_up_to: Priority::Next, steer_up_to: Priority::Next }
     }
 }
 

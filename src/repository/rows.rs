@@ -74,8 +74,7 @@ pub struct Content<'a> {
 impl Content<'_> {
     /// The bytes of all three parts.
     pub fn size(&self) -> usize {
-        self.text.len()
-            + self.metadata.iter().chain(&self.attachments).map(String::len).sum::<usize>()
+        self.text.len() + self.metadata.iter().chain(&self.attachments).map(String::len).sum::<usize>()
     }
 }
 
@@ -97,13 +96,7 @@ pub struct ContextRow {
 impl ContextRow {
     /// A context of which nothing is stored.
     pub fn empty(id: &ContextId) -> Self {
-        Self {
-            id: id.clone(),
-            pending: 0,
-            can_expire: false,
-            claimed: 0,
-            control: Control::default(),
-        }
+        Self { id: id.clone(), pending: 0, can_expire: false, claimed: 0, control: Control::default() }
     }
 }
 

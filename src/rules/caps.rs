@@ -13,9 +13,7 @@ pub fn reached(tx: &mut Tx, context: &ContextRow) -> Step<Option<Error>> {
         return Ok(Some(Error::QueueFull { context: Some(context.id.clone()), cap }));
     }
     match policy.total_cap {
-        Some(cap) if total_excess(tx, cap - 1)? > 0 => {
-            Ok(Some(Error::QueueFull { context: None, cap }))
-        }
+        Some(cap) if total_excess(tx, cap - 1)? > 0 => Ok(Some(Error::QueueFull { context: None, cap })),
         _ => Ok(None),
     }
 }
@@ -31,12 +29,7 @@ pub fn total_excess(tx: &mut Tx, cap: u64) -> Step<u64> {
 
 /// Evicts one input for a newcomer, or fails with `full`. What else is over a lowered cap is left
 /// to the reaper, so that one newcomer never costs its context more than one input.
-pub fn make_room(
-    tx: &mut Tx,
-    context: &mut ContextRow,
-    newcomer: Priority,
-    full: Error,
-) -> Step<()> {
+pub fn make_room(tx: &mut Tx, context: &mut ContextRow, newcomer: Priority, full: Error) -> Step<()> {
     let victim = victims(tx, &Contexts::from(&context.id), newcomer, 1)?.pop().ok_or(full)?;
     evict(tx, victim)?;
     context.pending = context.pending.saturating_sub(1);
@@ -44,16 +37,10 @@ pub fn make_room(
 }
 
 /// The inputs to evict first: the oldest of the least urgent priority, up to `most_urgent`.
-pub fn victims(
-    tx: &mut Tx,
-    contexts: &Contexts,
-    most_urgent: Priority,
-    count: usize,
-) -> Step<Vec<Row>> {
+pub fn victims(tx: &mut Tx, contexts: &Contexts, most_urgent: Priority, count: usize) -> Step<Vec<Row>> {
     let mut victims = Vec::new();
     if tx.policy()?.overflow == Overflow::DropOldest {
-        let priorities =
-            &[Priority::Later, Priority::Next, Priority::Now][..3 - most_urgent as usize];
+        let priorities = &[Priority::Later, Priority::Next, Priority::Now][..3 - most_urgent as usize];
         let mut walk = Walk::new(contexts.clone(), State::Pending, priorities).wanting(count);
         while victims.len() < count
             && let Some(row) = walk.next(tx)?

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::ending::{self, Ending};
 use super::select::Picked;
-use super::settle::{self, Ending, Verdict};
+use super::settle::{self, Verdict};
 use super::walk::Walk;
-use super::{Step, Tx, caps, enqueue, line};
+use super::{Step, Tx, caps, enqueue, line, owners};
 use crate::error::Error;
 use crate::model::{
-    Body, Change, ContextId, Edit, Policy, Priority, QueuedInput, Released, Removal, State, Stop,
-    time,
+    Body, Change, ContextId, Edit, Policy, Priority, QueuedInput, Released, Removal, State, Stop, time,
 };
 use crate::repository::{Content, Control, Row, Settings};
 
@@ -26,9 +26,7 @@ fn find(tx: &mut Tx, uuid: Uuid) -> Step<Row> {
 }
 
 fn readable(tx: &mut Tx, row: &Row) -> Step<QueuedInput> {
-    Ok(tx
-        .load(row)?
-        .ok_or_else(|| Error::Invalid(format!("input {}: {}", row.uuid, settle::UNREADABLE)))?)
+    Ok(tx.load(row)?.ok_or_else(|| Error::Invalid(format!("input {}: {}", row.uuid, settle::UNREADABLE)))?)
 }
 
 pub fn cancel(tx: &mut Tx, uuid: Uuid) -> Step<bool> {
@@ -42,9 +40,7 @@ pub fn cancel(tx: &mut Tx, uuid: Uuid) -> Step<bool> {
 }
 
 pub fn recall(tx: &mut Tx, batch: Vec<Picked>) -> Step<Vec<QueuedInput>> {
-    let cancel = |Picked { row, input }| {
-        settle::remove(tx, row, Removal::Cancelled, "recalled").map(|()| input)
-    };
+    let cancel = |Picked { row, input }| settle::remove(tx, row, Removal::Cancelled, "recalled").map(|()| input);
     batch.into_iter().map(cancel).collect()
 }
 
@@ -119,7 +115,7 @@ pub fn resume(tx: &mut Tx, id: &ContextId) -> Step<()> {
 
 /// Presses Stop. True if a turn was running.
 pub fn interrupt(tx: &mut Tx, id: &ContextId, stop: Stop) -> Step<bool> {
-    settle::recovered(tx, id)?;
+    owners::recovered(tx, id)?;
     let mut last_discarded = 0;
     match stop {
         Stop::Keep => {}
@@ -152,7 +148,7 @@ pub fn release(tx: &mut Tx, id: &ContextId) -> Step<Released> {
     let context = tx.context(id)?;
     let turn = context.control.turn.is_some();
     if turn {
-        settle::end_turn(tx, context, &Ending::Suspended(Duration::ZERO))?;
+        ending::end_turn(tx, context, &Ending::Suspended(Duration::ZERO))?;
         tx.stir(id)?;
     }
     Ok(Released { inputs, turn })

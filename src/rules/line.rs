@@ -36,11 +36,8 @@ pub fn rejoin(tx: &mut Tx, context: &mut ContextRow, mut control: Control) -> St
 /// Input whose TTL has run out counts until it is reaped, because the clock can step back.
 fn most_urgent(tx: &mut Tx, context: &ContextRow) -> Step<Option<Priority>> {
     let contexts = &Contexts::from(&context.id);
-    for priority in
-        Priority::ALL.into_iter().take_while(|_| context.pending > 0 || context.can_expire)
-    {
-        let tier =
-            Scan::Tier { contexts, state: State::Pending, priority, after: 0, skip_paused: false };
+    for priority in Priority::ALL.into_iter().take_while(|_| context.pending > 0 || context.can_expire) {
+        let tier = Scan::Tier { contexts, state: State::Pending, priority, after: 0, skip_paused: false };
         if !tx.read().scan(tier, 1)?.is_empty() {
             return Ok(Some(priority));
         }

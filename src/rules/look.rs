@@ -95,8 +95,7 @@ pub fn stats(tx: &mut Tx) -> Step<Stats> {
     for context in tx.read().contexts(ContextScan::Active, now)? {
         let mut oldest = Vec::new();
         for priority in Priority::ALL.chunks(1).take_while(|_| context.pending > 0) {
-            let first =
-                Walk::new((&context.id).into(), State::Pending, priority).wanting(1).next(tx)?;
+            let first = Walk::new((&context.id).into(), State::Pending, priority).wanting(1).next(tx)?;
             oldest.extend(first.map(|row| row.enqueued_at));
         }
         let turn_since = match context.control.turn {
@@ -125,13 +124,8 @@ pub fn problems(tx: &mut Tx) -> Step<Vec<String>> {
         while let Some(row) = walk.next(tx)? {
             if tx.load(&row)?.is_none() {
                 problems.push(format!("sequence {}: {}", row.sequence, settle::UNREADABLE));
-            } else if state == State::Claimed
-                && row.owner.is_none_or(|owner| !owners.contains(&owner))
-            {
-                problems.push(format!(
-                    "sequence {}: claimed by an unknown owner; release its context",
-                    row.sequence
-                ));
+            } else if state == State::Claimed && row.owner.is_none_or(|owner| !owners.contains(&owner)) {
+                problems.push(format!("sequence {}: claimed by an unknown owner; release its context", row.sequence));
             }
         }
     }

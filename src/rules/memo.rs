@@ -37,11 +37,8 @@ impl Memo {
             // Only the repository can tell what is overdue, so the counts are now good at no time.
             (context.can_expire, *at) = (true, Millis::MIN);
         }
-        for (count, state) in
-            [(&mut context.pending, State::Pending), (&mut context.claimed, State::Claimed)]
-        {
-            *count =
-                (*count + u64::from(row.state == state)).saturating_sub(u64::from(was == state));
+        for (count, state) in [(&mut context.pending, State::Pending), (&mut context.claimed, State::Claimed)] {
+            *count = (*count + u64::from(row.state == state)).saturating_sub(u64::from(was == state));
         }
     }
 

@@ -4,10 +4,13 @@
 
 pub mod caps;
 pub mod control;
+mod convert;
+pub mod ending;
 pub mod enqueue;
 pub mod line;
 pub mod look;
 mod memo;
+pub mod owners;
 pub mod reap;
 pub mod select;
 pub mod settle;

@@ -44,29 +44,17 @@ pub fn trim(tx: &mut Tx) -> Step<u64> {
     let mut victims = Vec::new();
     let mut is_over = false;
     if let Some(cap) = policy.cap {
-        for context in
-            tx.read().contexts(ContextScan::Deeper { depth: cap, limit: STEP_ROWS }, now)?
-        {
+        for context in tx.read().contexts(ContextScan::Deeper { depth: cap, limit: STEP_ROWS }, now)? {
             let excess = (context.pending + context.claimed).saturating_sub(cap);
             let count = excess.min((STEP_ROWS - victims.len()) as u64) as usize;
             victims.extend(caps::victims(tx, &Contexts::One(context.id), Priority::Now, count)?);
             is_over = true;
         }
-        is_over = is_over
-            || tx
-                .read()
-                .contexts(ContextScan::Held, now)?
-                .iter()
-                .any(|context| context.claimed > cap);
+        is_over = is_over || tx.read().contexts(ContextScan::Held, now)?.iter().any(|context| context.claimed > cap);
     }
     if let Some(cap) = policy.total_cap.filter(|_| victims.is_empty()) {
         let excess = caps::total_excess(tx, cap)?;
-        victims = caps::victims(
-            tx,
-            &Contexts::All,
-            Priority::Now,
-            excess.min(STEP_ROWS as u64) as usize,
-        )?;
+        victims = caps::victims(tx, &Contexts::All, Priority::Now, excess.min(STEP_ROWS as u64) as usize)?;
         is_over |= excess > 0;
     }
     // Claimed inputs can hold a context over its cap; they are trimmed if they come back.

@@ -1,18 +1,18 @@
 //! The one selection rule behind drain, claim, peek, list, recall, seeds and steering.
 
 use super::walk::Walk;
-use super::{Step, Tx, settle};
+use super::{Halt, Step, Tx, owners, settle};
 use crate::model::{Change, Contexts, Filter, Priority, QueuedInput, Removal, State};
 use crate::repository::{ContextRow, OwnerId, Row};
 
 /// What a selection is for, which decides where a batch ends.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// To show what waits. Changes nothing, and pauses and failures do not matter.
+    /// To show what waits.
     List,
-    /// To show what a consumer would get. Changes nothing.
+    /// To show what a consumer would get.
     Peek,
-    /// To cancel. Pauses and failures do not matter.
+    /// To cancel.
     Recall,
     /// For a consumer that knows nothing of turns.
     Deliver,
@@ -22,6 +22,18 @@ pub enum Purpose {
     Reseed,
     /// For a running turn: no command, and only NOW input from behind one.
     Steer,
+}
+
+impl Purpose {
+    /// Whether what is selected will be changed.
+    fn takes(self) -> bool {
+        !matches!(self, Self::List | Self::Peek)
+    }
+
+    /// Whether pauses and failures matter.
+    fn is_for_a_consumer(self) -> bool {
+        !matches!(self, Self::List | Self::Recall)
+    }
 }
 
 pub struct Picked {
@@ -41,67 +53,38 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
     max_priority: Priority,
     purpose: Purpose,
 ) -> Step<Vec<Picked>> {
-    let mut walk = Walk::pending(&filter.contexts, max_priority);
-    let is_look = matches!(purpose, Purpose::List | Purpose::Peek);
-    let is_for_consumer = !matches!(purpose, Purpose::List | Purpose::Recall);
-    match &filter.contexts {
-        Contexts::One(id) => {
-            let context = if purpose == Purpose::Deliver {
-                settle::recovered(tx, id)?
-            } else {
-                tx.context(id)?
-            };
-            if context.pending == 0 || (is_for_consumer && context.control.paused.is_some()) {
-                return Ok(Vec::new());
-            }
-            walk = walk.of_at_most(context.pending);
-        }
-        _ if is_for_consumer => {
-            if purpose == Purpose::Deliver {
-                settle::recover(tx)?;
-            }
-            walk = walk.skipping_paused();
-        }
-        _ => {}
-    }
-    // A check on a read transaction ends at its first find.
-    walk = walk.wanting(if is_look || tx.will_write().is_ok() { filter.limit } else { 1 });
-
     let mut batch = Vec::new();
+    let Some(walk) = candidates(tx, &filter.contexts, max_priority, purpose)? else { return Ok(batch) };
+    // A check on a read transaction ends at its first find.
+    let is_check = purpose.takes() && tx.will_write().is_err();
+    let mut walk = walk.wanting(if is_check { 1 } else { filter.limit });
+
     let mut behind_command = false;
     while batch.len() < filter.limit
         && let Some(row) = walk.next(tx)?
     {
-        if purpose == Purpose::Reseed && row.deliveries == 0 {
-            continue;
-        } else if purpose == Purpose::Reseed && row.is_command {
-            break;
+        behind_command |= row.is_command;
+        match purpose {
+            Purpose::Reseed if row.deliveries == 0 => continue,
+            Purpose::Reseed if row.is_command => break,
+            Purpose::Steer if behind_command && row.priority != Priority::Now => break,
+            Purpose::Steer if row.is_command => continue,
+            _ if is_check && filter.predicate.is_none() => return Err(Halt::NeedsWriter),
+            _ => {}
         }
-        if purpose == Purpose::Steer {
-            behind_command |= row.is_command;
-            if behind_command && row.priority != Priority::Now {
-                break;
-            } else if row.is_command {
+        let input = match tx.load(&row)? {
+            Some(input) if filter.accepts(&input) => input,
+            None if purpose.takes() => {
+                settle::remove(tx, row, Removal::Dead, settle::UNREADABLE)?;
                 continue;
             }
-        }
-        if !is_look && filter.predicate.is_none() {
-            tx.will_write()?;
-        }
-        let Some(input) = tx.load(&row)? else {
-            if !is_look {
-                settle::remove(tx, row, Removal::Dead, settle::UNREADABLE)?;
-            }
-            continue;
+            _ => continue,
         };
-        if !filter.accepts(&input) {
-            continue;
-        }
-        if !is_look {
-            tx.will_write()?;
+        if is_check {
+            return Err(Halt::NeedsWriter);
         }
         let is_own_turn = row.is_command && purpose == Purpose::Seed;
-        let goes_alone = is_own_turn || (is_for_consumer && is_suspect(tx, &row)?);
+        let goes_alone = is_own_turn || (purpose.is_for_a_consumer() && is_suspect(tx, &row)?);
         if !goes_alone || batch.is_empty() {
             batch.push(Picked { row, input });
         }
@@ -110,6 +93,20 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
         }
     }
     Ok(batch)
+}
+
+/// The pending rows to choose from, or `None` if a context's counts already say that there are none.
+fn candidates(tx: &mut Tx, contexts: &Contexts, max_priority: Priority, purpose: Purpose) -> Step<Option<Walk>> {
+    let walk = Walk::pending(contexts, max_priority);
+    if let Contexts::One(id) = contexts {
+        let context = if purpose == Purpose::Deliver { owners::recovered(tx, id)? } else { tx.context(id)? };
+        let is_withheld = purpose.is_for_a_consumer() && context.control.paused.is_some();
+        return Ok((context.pending > 0 && !is_withheld).then(|| walk.of_at_most(context.pending)));
+    }
+    if purpose == Purpose::Deliver {
+        owners::recover(tx)?;
+    }
+    Ok(Some(if purpose.is_for_a_consumer() { walk.skipping_paused() } else { walk }))
 }
 
 /// Whether an input may be what keeps failing its batches. Two failures say so, or one if the
@@ -123,7 +120,7 @@ pub fn hand_out(tx: &mut Tx, batch: Vec<Picked>) -> Step<Option<Handed>> {
     if batch.is_empty() {
         return Ok(None);
     }
-    let owner = settle::enlist(tx)?;
+    let owner = owners::enlist(tx)?;
     let inputs = deliver(tx, batch, State::Claimed, Some(owner))?;
     Ok(Some(Handed { owner, inputs }))
 }
@@ -133,12 +130,7 @@ pub fn drain(tx: &mut Tx, batch: Vec<Picked>) -> Step<Vec<QueuedInput>> {
     deliver(tx, batch, State::Drained, None)
 }
 
-fn deliver(
-    tx: &mut Tx,
-    batch: Vec<Picked>,
-    state: State,
-    owner: Option<OwnerId>,
-) -> Step<Vec<QueuedInput>> {
+fn deliver(tx: &mut Tx, batch: Vec<Picked>, state: State, owner: Option<OwnerId>) -> Step<Vec<QueuedInput>> {
     let mut inputs = Vec::with_capacity(batch.len());
     for Picked { row, input } in batch {
         let deliveries = row.deliveries.saturating_add(1);

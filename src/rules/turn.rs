@@ -1,13 +1,12 @@
 //! Beginning, steering and finishing turns.
 
+use super::ending::{self, Ending};
 use super::select::{self, Handed, Picked, Purpose};
-use super::settle::{self, Ending, Token, Verdict};
+use super::settle::{self, Token, Verdict};
 use super::walk::Walk;
-use super::{Attempt, Step, Tx, line};
+use super::{Attempt, Step, Tx, line, owners};
 use crate::error::Error;
-use crate::model::{
-    ContextId, Contexts, Filter, Interrupt, Leftovers, Priority, TurnOptions, time,
-};
+use crate::model::{ContextId, Contexts, Filter, Interrupt, Leftovers, Priority, TurnOptions, time};
 use crate::repository::{ContextRow, ContextScan, Control, Millis, OwnerId, TurnRow};
 
 /// Identifies one turn.
@@ -33,13 +32,8 @@ enum Readiness {
 
 /// Starts a turn on behalf of someone who is here now, and so does not wait out a back-off or a
 /// debounce. Unless `even_if_empty`, there must be work.
-pub fn engage(
-    tx: &mut Tx,
-    id: &ContextId,
-    options: &TurnOptions,
-    even_if_empty: bool,
-) -> Step<Option<Begun>> {
-    let context = settle::recovered(tx, id)?;
+pub fn engage(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: bool) -> Step<Option<Begun>> {
+    let context = owners::recovered(tx, id)?;
     let Control { turn, paused, suspended_until, .. } = &context.control;
     if turn.is_some() || paused.is_some() || suspended_until.is_some_and(|until| until > tx.now) {
         return Ok(None);
@@ -50,7 +44,7 @@ pub fn engage(
 /// Starts a turn in whichever of `contexts` has waited longest.
 pub fn next(tx: &mut Tx, contexts: &Contexts, options: &TurnOptions) -> Step<Attempt<Begun>> {
     if !matches!(contexts, Contexts::One(_)) {
-        settle::recover(tx)?;
+        owners::recover(tx)?;
     }
     loop {
         match first_ready(tx, contexts, options)? {
@@ -65,13 +59,9 @@ pub fn next(tx: &mut Tx, contexts: &Contexts, options: &TurnOptions) -> Step<Att
     }
 }
 
-fn first_ready(
-    tx: &mut Tx,
-    contexts: &Contexts,
-    options: &TurnOptions,
-) -> Step<Attempt<ContextRow>> {
+fn first_ready(tx: &mut Tx, contexts: &Contexts, options: &TurnOptions) -> Step<Attempt<ContextRow>> {
     if let Contexts::One(id) = contexts {
-        let context = settle::recovered(tx, id)?;
+        let context = owners::recovered(tx, id)?;
         return Ok(match readiness(tx, &context, options)? {
             Readiness::Now => Attempt::Ready(context),
             Readiness::At(time) => Attempt::NotYet(Some(time)),
@@ -117,11 +107,7 @@ fn readiness(tx: &mut Tx, context: &ContextRow, options: &TurnOptions) -> Step<R
 }
 
 /// When the person will have paused for long enough, if that is still to come.
-fn debounced_until(
-    tx: &mut Tx,
-    context: &ContextRow,
-    options: &TurnOptions,
-) -> Step<Option<Millis>> {
+fn debounced_until(tx: &mut Tx, context: &ContextRow, options: &TurnOptions) -> Step<Option<Millis>> {
     let Some(debounce) = options.debounce else { return Ok(None) };
     let mut walk = Walk::pending(&context.id, options.seed_up_to).of_at_most(context.pending);
     let (mut quiet_at, mut limit) = (Millis::MIN, Millis::MAX);
@@ -129,43 +115,28 @@ fn debounced_until(
         quiet_at = quiet_at.max(time::after(row.enqueued_at, debounce.quiet));
         limit = limit.min(time::after(row.enqueued_at, debounce.at_most));
         // Input dated in the future means that the clock stepped back; the wait would be unbounded.
-        if row.priority == Priority::Now
-            || row.is_command
-            || row.enqueued_at > tx.now
-            || limit <= tx.now
-        {
+        if row.priority == Priority::Now || row.is_command || row.enqueued_at > tx.now || limit <= tx.now {
             return Ok(None);
         }
     }
     Ok(Some(quiet_at.min(limit)).filter(|&due| due > tx.now))
 }
 
-fn begin(
-    tx: &mut Tx,
-    mut context: ContextRow,
-    options: &TurnOptions,
-    even_if_empty: bool,
-) -> Step<Option<Begun>> {
+fn begin(tx: &mut Tx, mut context: ContextRow, options: &TurnOptions, even_if_empty: bool) -> Step<Option<Begun>> {
     let is_resumed = context.control.unfinished;
     let limit = match options.leftovers {
         Leftovers::Batch => usize::MAX,
         Leftovers::Sequential => 1,
     };
     let purpose = if is_resumed { Purpose::Reseed } else { Purpose::Seed };
-    let seed = select::select(
-        tx,
-        &Filter::context(&context.id).limit(limit),
-        options.seed_up_to,
-        purpose,
-    )?;
+    let seed = select::select(tx, &Filter::context(&context.id).limit(limit), options.seed_up_to, purpose)?;
     if seed.is_empty() && !is_resumed && !even_if_empty {
         return Ok(None);
     }
 
-    let command =
-        seed.first().filter(|first| first.row.is_command).map(|Picked { row, .. }| row.sequence);
+    let command = seed.first().filter(|first| first.row.is_command).map(|Picked { row, .. }| row.sequence);
     let OwnerId(token) = OwnerId::random();
-    let turn = TurnRow { owner: settle::enlist(tx)?, token, since: tx.now, command, stopped: None };
+    let turn = TurnRow { owner: owners::enlist(tx)?, token, since: tx.now, command, stopped: None };
     let control = Control {
         turn: Some(turn),
         unfinished: true,
@@ -176,21 +147,14 @@ fn begin(
     };
     tx.set_control(&mut context, control)?;
     let id = TurnId { context: context.id, token };
-    Ok(Some(Begun {
-        id,
-        is_resumed,
-        is_command: command.is_some(),
-        seed: select::hand_out(tx, seed)?,
-    }))
+    Ok(Some(Begun { id, is_resumed, is_command: command.is_some(), seed: select::hand_out(tx, seed)? }))
 }
 
 /// The context of a turn that is still held, and the turn.
 fn held(tx: &mut Tx, id: &TurnId) -> Step<Option<(ContextRow, TurnRow)>> {
     let context = tx.context(&id.context)?;
     match context.control.turn {
-        Some(turn) if turn.token == id.token && tx.is_alive(turn.owner)? => {
-            Ok(Some((context, turn)))
-        }
+        Some(turn) if turn.token == id.token && tx.is_alive(turn.owner)? => Ok(Some((context, turn))),
         _ => Ok(None),
     }
 }
@@ -211,8 +175,7 @@ pub fn signal(tx: &mut Tx, id: &TurnId) -> Step<Option<Interrupt>> {
     if turn.stopped.is_some() {
         return Ok(Some(Interrupt::Stopped));
     }
-    let is_urgent =
-        context.control.paused.is_none() && select::first(tx, &context, Priority::Now)?.is_some();
+    let is_urgent = context.control.paused.is_none() && select::first(tx, &context, Priority::Now)?.is_some();
     Ok(is_urgent.then_some(Interrupt::Urgent))
 }
 
@@ -230,7 +193,7 @@ pub fn finish(
     let (mut context, _) = held(tx, id)?.ok_or(Error::TurnLost)?;
     if context.claimed > 0 {
         settle::settle_held(tx, claims, &Verdict::Release)?;
-        context = settle::recovered(tx, &id.context)?;
+        context = owners::recovered(tx, &id.context)?;
     }
     if serves.is_none()
         && context.control.paused.is_none()
@@ -241,7 +204,7 @@ pub fn finish(
         return Ok(Attempt::NotYet(Some(until)));
     }
 
-    let context = settle::end_turn(tx, context, &Ending::Finished)?;
+    let context = ending::end_turn(tx, context, &Ending::Finished)?;
     let goes_on = context.control.place.is_some()
         && match serves {
             None => true,
@@ -253,18 +216,12 @@ pub fn finish(
 }
 
 /// Ends a turn without beginning another. False if it was no longer held.
-pub fn end(
-    tx: &mut Tx,
-    id: &TurnId,
-    claims: &[Token],
-    verdict: &Verdict,
-    ending: &Ending,
-) -> Step<bool> {
+pub fn end(tx: &mut Tx, id: &TurnId, claims: &[Token], verdict: &Verdict, ending: &Ending) -> Step<bool> {
     if held(tx, id)?.is_none() {
         return Ok(false);
     }
     settle::settle_held(tx, claims, verdict)?;
     let context = tx.context(&id.context)?;
-    settle::end_turn(tx, context, ending)?;
+    ending::end_turn(tx, context, ending)?;
     Ok(true)
 }

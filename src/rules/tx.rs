@@ -1,14 +1,12 @@
 //! The transaction as rules see it.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Memo;
+use super::convert::decode;
 use crate::error::Error;
 use crate::model::{Body, Change, ContextId, Event, Policy, Priority, QueuedInput, State};
-use crate::repository::{
-    Content, ContextRow, Control, Millis, OwnerId, ReadTx, Row, Settings, WriteTx,
-};
+use crate::repository::{Content, ContextRow, Control, Millis, OwnerId, ReadTx, Row, Settings, WriteTx};
 
 /// Why a rule stopped early.
 pub enum Halt {
@@ -175,12 +173,7 @@ impl<'a> Tx<'a> {
     }
 
     /// Inserts a row into `context` and counts it there. False if its uuid is taken.
-    pub fn insert(
-        &mut self,
-        context: &mut ContextRow,
-        row: &mut Row,
-        content: &Content<'_>,
-    ) -> Step<bool> {
+    pub fn insert(&mut self, context: &mut ContextRow, row: &mut Row, content: &Content<'_>) -> Step<bool> {
         let Some(sequence) = self.write()?.insert(row, content)? else { return Ok(false) };
         row.sequence = sequence;
         context.pending += 1;
@@ -223,17 +216,12 @@ impl<'a> Tx<'a> {
         if row.damaged {
             return Ok(None);
         }
-        Ok(self
-            .read()
-            .content(row.sequence)?
-            .and_then(decode)
-            .map(|body| row.input(Arc::new(body))))
+        Ok(self.read().content(row.sequence)?.and_then(decode).map(|body| row.input(Arc::new(body))))
     }
 
     /// The input of a row, with whatever content can be read.
     pub fn load_any(&mut self, row: &Row) -> Step<QueuedInput> {
-        let content =
-            if row.state.keeps_content() { self.read().content(row.sequence)? } else { None };
+        let content = if row.state.keeps_content() { self.read().content(row.sequence)? } else { None };
         Ok(row.input(Arc::new(content.and_then(decode).unwrap_or_default())))
     }
 
@@ -248,52 +236,4 @@ impl<'a> Tx<'a> {
         }
         Ok(())
     }
-}
-
-impl Row {
-    pub(crate) fn is_overdue(&self, now: Millis) -> bool {
-        self.state == State::Pending && self.expires_at.is_some_and(|at| at <= now)
-    }
-
-    pub(crate) fn input(&self, body: Arc<Body>) -> QueuedInput {
-        QueuedInput {
-            uuid: self.uuid,
-            context: self.context.clone(),
-            priority: self.priority,
-            source: self.source.clone(),
-            is_command: self.is_command && self.source.is_none(),
-            ttl: self.ttl,
-            enqueued_at: self.enqueued_at,
-            dated: true,
-            sequence: Some(self.sequence),
-            deliveries: self.deliveries,
-            body,
-        }
-    }
-}
-
-impl<'a> Content<'a> {
-    pub(crate) fn of(body: &'a Body) -> Self {
-        let (metadata, attachments) = body.json();
-        Self { text: Cow::Borrowed(&body.text), metadata, attachments }
-    }
-}
-
-fn decode(content: Content<'_>) -> Option<Body> {
-    let body = Body {
-        text: content.text.into_owned(),
-        metadata: content
-            .metadata
-            .map(|json| serde_json::from_str(&json))
-            .transpose()
-            .ok()?
-            .unwrap_or_default(),
-        attachments: content
-            .attachments
-            .map(|json| serde_json::from_str(&json))
-            .transpose()
-            .ok()?
-            .unwrap_or_default(),
-    };
-    (!body.text.is_empty() || !body.attachments.is_empty()).then_some(body)
 }

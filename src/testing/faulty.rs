@@ -36,11 +36,7 @@ struct Plan {
 impl FaultyRepository {
     /// Wraps `repository`, and gives the controls too.
     pub fn new(repository: impl MessageQueueRepository) -> (Self, Faults) {
-        let plan = Arc::new(Mutex::new(Plan {
-            repository: Some(Arc::new(repository)),
-            commits: 0,
-            fault: None,
-        }));
+        let plan = Arc::new(Mutex::new(Plan { repository: Some(Arc::new(repository)), commits: 0, fault: None }));
         let faults = Faults(Arc::downgrade(&plan));
         (Self(plan), faults)
     }
@@ -126,8 +122,6 @@ impl MessageQueueRepository for FaultyRepository {
 
 impl fmt::Debug for FaultyRepository {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FaultyRepository")
-            .field("commits", &lock(&self.0).commits)
-            .finish_non_exhaustive()
+        f.debug_struct("FaultyRepository").field("commits", &lock(&self.0).commits).finish_non_exhaustive()
     }
 }

@@ -36,10 +36,7 @@ impl Claim {
     }
 
     /// See [`crate::Claim::ack_with`].
-    pub async fn ack_with<C, T, E>(
-        self,
-        work: impl FnOnce(&mut C) -> Result<T, E> + Send + 'static,
-    ) -> Result<T>
+    pub async fn ack_with<C, T, E>(self, work: impl FnOnce(&mut C) -> Result<T, E> + Send + 'static) -> Result<T>
     where
         C: Any,
         T: Send + 'static,
@@ -59,10 +56,7 @@ impl Claim {
         self.settle(move |claim| claim.fail(reason)).await
     }
 
-    async fn settle(
-        self,
-        settle: impl FnOnce(crate::Claim) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
+    async fn settle(self, settle: impl FnOnce(crate::Claim) -> Result<()> + Send + 'static) -> Result<()> {
         if self.is_empty() { Ok(()) } else { blocking(move || settle(self.0)).await }
     }
 }

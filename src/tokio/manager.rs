@@ -8,8 +8,8 @@ use crate::engine::{Wait, Want};
 use crate::error::Result;
 use crate::manager::claim_wait;
 use crate::model::{
-    ContextId, Contexts, Edit, Filter, Policy, Priority, QueuedInput, Reaped, Receipt, Record,
-    Released, State, Stats, Stop,
+    ContextId, Contexts, Edit, Filter, Policy, Priority, QueuedInput, Reaped, Receipt, Record, Released, State, Stats,
+    Stop,
 };
 use crate::turn::Admission;
 
@@ -26,7 +26,10 @@ impl From<crate::MessageQueueManager> for MessageQueueManager {
 
 /// Async twins of calls that hand nothing out. An argument after `&` is cloned for the trip.
 macro_rules! twins {
-    ($(fn $name:ident $(<$predicate:ident>)? ($(& $lent:ident: $lent_type:ty)? ; $($given:ident: $given_type:ty),*) -> $result:ty;)*) => {$(
+    ($(
+        fn $name:ident $(<$predicate:ident>)? ($(& $lent:ident: $lent_type:ty)? ; $($given:ident: $given_type:ty),*)
+            -> $result:ty;
+    )*) => {$(
         #[doc = concat!("See [`crate::MessageQueueManager::", stringify!($name), "`].")]
         pub async fn $name $(<$predicate: Fn(&QueuedInput) -> bool + Clone + Send + 'static>)? (
             &self, $($lent: &$lent_type,)? $($given: $given_type),*
@@ -45,9 +48,7 @@ impl MessageQueueManager {
     }
 
     /// Opens a queue in any other way, off the runtime's threads.
-    pub async fn open_with(
-        open: impl FnOnce() -> Result<crate::MessageQueueManager> + Send + 'static,
-    ) -> Result<Self> {
+    pub async fn open_with(open: impl FnOnce() -> Result<crate::MessageQueueManager> + Send + 'static) -> Result<Self> {
         blocking(move || open().map(Self::from)).await
     }
 
@@ -113,25 +114,14 @@ impl MessageQueueManager {
     }
 
     /// See [`crate::MessageQueueManager::next_turn`].
-    pub async fn next_turn(
-        &self,
-        contexts: impl Into<Contexts>,
-        timeout: Duration,
-    ) -> Result<Option<Turn>> {
+    pub async fn next_turn(&self, contexts: impl Into<Contexts>, timeout: Duration) -> Result<Option<Turn>> {
         let (queue, contexts) = (self.0.clone(), contexts.into());
         let waiting = Wait::new(contexts.clone(), Want::Turn, timeout);
-        Ok(wait(&self.0.handle, true, waiting, move || queue.try_next_turn(&contexts))
-            .await?
-            .map(Turn::new))
+        Ok(wait(&self.0.handle, true, waiting, move || queue.try_next_turn(&contexts)).await?.map(Turn::new))
     }
 
     /// See [`crate::MessageQueueManager::history`].
-    pub async fn history(
-        &self,
-        contexts: impl Into<Contexts>,
-        after: u64,
-        limit: usize,
-    ) -> Result<Vec<Record>> {
+    pub async fn history(&self, contexts: impl Into<Contexts>, after: u64, limit: usize) -> Result<Vec<Record>> {
         let contexts = contexts.into();
         self.call(move |queue| queue.history(contexts, after, limit)).await
     }

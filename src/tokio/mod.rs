@@ -30,43 +30,31 @@ use crate::model::ContextId;
 use crate::offload::{blocking, drop_elsewhere};
 use crate::rules::Attempt;
 
-/// The async form of the waiting loop. A signal `hands_out` nothing, and so need not wait its turn.
-async fn wait<T, A>(
-    handle: &Handle,
-    hands_out: bool,
-    mut wait: Wait,
-    mut attempt: A,
-) -> Result<Option<T>>
+/// The async form of the waiting loop. A signal `hands_out` nothing, and so waits for no other call.
+async fn wait<T, A>(handle: &Handle, hands_out: bool, mut wait: Wait, mut attempt: A) -> Result<Option<T>>
 where
     T: Send + 'static,
     A: FnMut() -> Result<Attempt<T>> + Send + 'static,
 {
     loop {
-        let permit = if hands_out { handle.hand_outs.turn_to_look().await } else { None };
+        let permit = if hands_out { handle.hand_outs.permit_to_look().await } else { None };
         let engine = handle.clone();
         let step = move || {
             let _permit = permit;
             Ok((wait.step(&engine, &mut attempt)?, wait, attempt))
         };
         let next;
-        (next, wait, attempt) =
-            if hands_out { handle.hand_outs.run(step).await? } else { blocking(step).await? };
+        (next, wait, attempt) = if hands_out { handle.hand_outs.run(step).await? } else { blocking(step).await? };
         match next {
             Next::Return(value) => return Ok(value),
-            Next::Nap(nap) => {
-                drop(tokio::time::timeout(nap, poll_fn(|task| wait.poll(task))).await)
-            }
+            Next::Nap(nap) => drop(tokio::time::timeout(nap, poll_fn(|task| wait.poll(task))).await),
         }
     }
 }
 
 impl QueueMetricsInterceptor {
     /// As [`intercept`](Self::intercept), for an async turn. It is measured even if it is cancelled.
-    pub async fn intercept_async<T>(
-        &self,
-        context: &ContextId,
-        turn: impl Future<Output = T>,
-    ) -> T {
+    pub async fn intercept_async<T>(&self, context: &ContextId, turn: impl Future<Output = T>) -> T {
         struct Measuring(Option<MetricsGuard>);
 
         impl Drop for Measuring {

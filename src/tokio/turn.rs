@@ -4,7 +4,7 @@ use std::time::Duration;
 use super::{Claim, blocking, wait};
 use crate::error::Result;
 use crate::model::{ContextId, Interrupt};
-use crate::rules::settle::Ending;
+use crate::rules::ending::Ending;
 use crate::sync::lock;
 
 /// The async form of [`crate::Turn`]. Dropping it fails it in the background.
@@ -66,10 +66,7 @@ impl Turn {
     /// See [`crate::Turn::finish`].
     pub async fn finish(self) -> Result<Option<Self>> {
         let Self { turn, signal, .. } = self;
-        let next = wait(&signal.handle, true, signal.waiting(Duration::MAX), move || {
-            lock(&turn).try_finish()
-        })
-        .await?;
+        let next = wait(&signal.handle, true, signal.waiting(Duration::MAX), move || lock(&turn).try_finish()).await?;
         Ok(next.flatten().map(Self::new))
     }
 

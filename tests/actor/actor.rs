@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use midturn::testing::{Fault, FaultyRepository};
 use midturn::{
-    Admission, Claim, ContextId, Contexts, Error, Filter, MessageQueueManager, PostgresRepository,
-    Priority, QueuedInput, SqliteRepository, Turn,
+    Admission, Claim, ContextId, Contexts, Error, Filter, MessageQueueManager, PostgresRepository, Priority,
+    QueuedInput, SqliteRepository, Turn,
 };
 
 struct Actor {
@@ -34,8 +34,8 @@ fn main() -> Result<()> {
             return Ok(());
         }
     }
-    let builder = MessageQueueManager::builder()
-        .reap_every(matches!(role, ["agent", _]).then_some(Duration::from_millis(5)));
+    let builder =
+        MessageQueueManager::builder().reap_every(matches!(role, ["agent", _]).then_some(Duration::from_millis(5)));
     let is_postgres = location.starts_with("postgresql:");
     let queue = match role {
         _ if is_postgres => builder.build(PostgresRepository::connect(location)?)?,
@@ -92,10 +92,7 @@ impl Actor {
     /// output, and so lives until the test closes them.
     fn hold(&self) -> Result<()> {
         let _turn = self.queue.next_turn(&self.main, Duration::MAX)?;
-        Command::new(std::env::current_exe()?)
-            .args(["-", "tool"])
-            .stderr(Stdio::null())
-            .status()?;
+        Command::new(std::env::current_exe()?).args(["-", "tool"]).stderr(Stdio::null()).status()?;
         Ok(())
     }
 
@@ -133,8 +130,7 @@ impl Actor {
         while cue() {
             let mut answered = 0;
             for _ in 0..3 {
-                let Admission::Engaged(turn) =
-                    self.queue.submit(QueuedInput::builder(&self.main, "x").build()?)?
+                let Admission::Engaged(turn) = self.queue.submit(QueuedInput::builder(&self.main, "x").build()?)?
                 else {
                     continue;
                 };
@@ -178,8 +174,7 @@ impl Actor {
         let mut next = match random.u8(..8) {
             0 => {
                 // Work for the reaper.
-                let doomed = QueuedInput::builder(&ContextId::new("stale")?, "x")
-                    .ttl(Duration::from_millis(1));
+                let doomed = QueuedInput::builder(&ContextId::new("stale")?, "x").ttl(Duration::from_millis(1));
                 self.queue.enqueue(doomed.build()?).map(|_| None)?
             }
             1..4 => self.queue.enqueue(input).inspect(|_| println!("{stored}")).map(|_| None)?,
@@ -205,14 +200,11 @@ impl Actor {
         if claim.is_empty() {
             return Ok(());
         }
-        let rows: Vec<_> =
-            claim.inputs().iter().map(|input| format!("('{}')", input.uuid())).collect();
+        let rows: Vec<_> = claim.inputs().iter().map(|input| format!("('{}')", input.uuid())).collect();
         let sql = format!("INSERT INTO transcript (uuid) VALUES {}", rows.join(", "));
         Ok(match self.is_postgres {
             true => claim.ack_with(|db: &mut midturn::postgres::Client| db.batch_execute(&sql)),
-            false => {
-                claim.ack_with(|db: &mut midturn::rusqlite::Connection| db.execute_batch(&sql))
-            }
+            false => claim.ack_with(|db: &mut midturn::rusqlite::Connection| db.execute_batch(&sql)),
         }?)
     }
 }

@@ -1,9 +1,7 @@
 //! Each write and each sync fails in turn.
 
 use fastrand::Rng;
-use midturn::{
-    ContextId, Durability, Error, Filter, MessageQueueManager, Priority, QueuedInput, State,
-};
+use midturn::{ContextId, Durability, Error, Filter, MessageQueueManager, Priority, QueuedInput, State};
 
 use crate::image::Image;
 use crate::setting;
@@ -20,17 +18,14 @@ fn is_typed(error: &Error, errno: i32) -> bool {
 fn survives(threads: usize, call: u64, errno: i32, seed: u64) -> bool {
     let (disk, mut random) = (Disk::new(), Rng::with_seed(seed));
     disk.state().fault = Some((call, errno));
-    let opened = open(&disk.file(), Durability::PowerSafe)
-        .inspect_err(|error| assert!(is_typed(error, errno), "{error:?}"));
-    let has_failed_sync =
-        || disk.state().steps.iter().any(|step| matches!(step, Step::FailedSync(_)));
+    let opened =
+        open(&disk.file(), Durability::PowerSafe).inspect_err(|error| assert!(is_typed(error, errno), "{error:?}"));
+    let has_failed_sync = || disk.state().steps.iter().any(|step| matches!(step, Step::FailedSync(_)));
     let synced_when_opened = !has_failed_sync();
     std::thread::scope(|scope| {
         for queue in opened.iter().cycle().take(threads) {
             let mut agent = Agent { disk: &disk, queue, random: random.fork() };
-            let mut step = move || {
-                agent.step().unwrap_or_else(|error| assert!(is_typed(&error, errno), "{error:?}"))
-            };
+            let mut step = move || agent.step().unwrap_or_else(|error| assert!(is_typed(&error, errno), "{error:?}"));
             scope.spawn(move || (0..24 / threads).for_each(|_| step()));
         }
     });
@@ -39,10 +34,7 @@ fn survives(threads: usize, call: u64, errno: i32, seed: u64) -> bool {
 
     let queue = match opened {
         Ok(queue) if synced_when_opened && has_failed_sync() => {
-            assert!(
-                matches!(queue.reap(), Err(Error::SyncFailed)),
-                "it writes on after a failed sync"
-            );
+            assert!(matches!(queue.reap(), Err(Error::SyncFailed)), "it writes on after a failed sync");
             None
         }
         opened => opened.ok(),

@@ -29,9 +29,7 @@ pub struct Image {
 impl Image {
     pub fn replay(&mut self, step: &Step) {
         match step {
-            Step::Write(name, ..) | Step::Truncate(name, _) => {
-                self.file(name).unsynced.push(step.clone())
-            }
+            Step::Write(name, ..) | Step::Truncate(name, _) => self.file(name).unsynced.push(step.clone()),
             Step::Sync(name) => {
                 let File { synced, unsynced } = self.file(name);
                 unsynced.drain(..).for_each(|step| apply(synced, &step, || Fate::Written));
@@ -93,10 +91,7 @@ fn apply(file: &mut Vec<u8>, step: &Step, mut fate: impl FnMut() -> Fate) {
                     Fate::Lost => &[],
                 };
                 if !written.is_empty() {
-                    file.extend_from_slice(&vec![
-                        0;
-                        (at + sector.len()).saturating_sub(file.len())
-                    ]);
+                    file.extend_from_slice(&vec![0; (at + sector.len()).saturating_sub(file.len())]);
                     file[at..][..written.len()].copy_from_slice(written);
                 }
                 at += sector.len();

@@ -30,9 +30,7 @@ fn cut_at_every_sync(durability: Durability, seed: u64) -> Result<usize, String>
     for step in record(durability, &mut random).iter().chain([&Step::SyncFolder]) {
         if let Step::Sync(_) | Step::SyncFolder = step {
             cuts += 1;
-            if let Some(broken) =
-                broken_promise(&image.cut(&mut random).path().join("agent.db"), &image)
-            {
+            if let Some(broken) = broken_promise(&image.cut(&mut random).path().join("agent.db"), &image) {
                 return Err(format!("seed {seed}, cut {cuts}: {broken}"));
             }
         }
@@ -45,8 +43,7 @@ fn cut_at_every_sync(durability: Durability, seed: u64) -> Result<usize, String>
 #[test]
 fn no_power_cut_loses_an_enqueue_or_undoes_an_ack() {
     let (runs, seed) = (setting("MIDTURN_POWER_RUNS", 2), setting("MIDTURN_SEED", 1));
-    let cuts =
-        (seed..seed + runs).map(|seed| cut_at_every_sync(Durability::PowerSafe, seed).unwrap());
+    let cuts = (seed..seed + runs).map(|seed| cut_at_every_sync(Durability::PowerSafe, seed).unwrap());
     println!("{} power cuts", cuts.sum::<usize>());
 }
 
@@ -58,12 +55,9 @@ fn with_relaxed_durability_the_same_test_fails() {
 
 #[test]
 fn a_duplicate_receipt_is_as_durable_as_a_new_one() {
-    let (disk, input) =
-        (Disk::new(), QueuedInput::builder(&ContextId::new("main").unwrap(), "a").build().unwrap());
-    let (careless, careful) = (
-        open(&disk.file(), Durability::Relaxed).unwrap(),
-        open(&disk.file(), Durability::PowerSafe).unwrap(),
-    );
+    let (disk, input) = (Disk::new(), QueuedInput::builder(&ContextId::new("main").unwrap(), "a").build().unwrap());
+    let (careless, careful) =
+        (open(&disk.file(), Durability::Relaxed).unwrap(), open(&disk.file(), Durability::PowerSafe).unwrap());
     // This leaves a row that is visible but not synced, as a producer killed in mid-commit can.
     careless.enqueue(input.clone()).unwrap();
     assert!(careful.enqueue(input.clone()).unwrap().is_duplicate());
@@ -73,11 +67,7 @@ fn a_duplicate_receipt_is_as_durable_as_a_new_one() {
     for seed in 0..10 {
         let folder = image.cut(&mut Rng::with_seed(seed));
         assert!(
-            open(&folder.path().join("agent.db"), Durability::Relaxed)
-                .unwrap()
-                .snapshot()
-                .unwrap()
-                .contains(&input)
+            open(&folder.path().join("agent.db"), Durability::Relaxed).unwrap().snapshot().unwrap().contains(&input)
         );
     }
 }
@@ -85,8 +75,7 @@ fn a_duplicate_receipt_is_as_durable_as_a_new_one() {
 #[test]
 fn finding_nothing_and_claiming_take_no_sync() {
     let (disk, main) = (Disk::new(), ContextId::new("main").unwrap());
-    let (queue, filter) =
-        (open(&disk.file(), Durability::PowerSafe).unwrap(), midturn::Filter::context(&main));
+    let (queue, filter) = (open(&disk.file(), Durability::PowerSafe).unwrap(), midturn::Filter::context(&main));
     queue.enqueue(QueuedInput::builder(&main, "a").build().unwrap()).unwrap();
     let syncs = || disk.state().steps.iter().filter(|step| matches!(step, Step::Sync(_))).count();
     let before = syncs();

@@ -60,18 +60,12 @@ impl Disk {
 
 /// Records a call to a file that is watched, and makes it unless it is to fail. `describe` takes the
 /// file's name, which is empty for the folder. The shared-memory index is no part of what lasts.
-fn intercept(
-    path: &Path,
-    describe: impl FnOnce(String) -> Step,
-    call: impl FnOnce() -> libc::c_long,
-) -> libc::c_long {
+fn intercept(path: &Path, describe: impl FnOnce(String) -> Step, call: impl FnOnce() -> libc::c_long) -> libc::c_long {
     let find = |(folder, disk): &(PathBuf, Weak<Disk>)| {
         Some((path.strip_prefix(folder).ok()?.to_str()?.to_owned(), disk.upgrade()?))
     };
     let found = DISKS.lock().unwrap().iter().find_map(find);
-    let Some((name, disk)) =
-        found.filter(|(name, _)| !name.contains("-shm") && !name.contains("-midturn"))
-    else {
+    let Some((name, disk)) = found.filter(|(name, _)| !name.contains("-shm") && !name.contains("-midturn")) else {
         return call();
     };
 
@@ -79,9 +73,8 @@ fn intercept(
     if matches!(step, Step::Write(..) | Step::Sync(_)) {
         state.calls += 1;
         let stays_full = |errno| errno == libc::ENOSPC && matches!(step, Step::Write(..));
-        if let Some((_, errno)) = state
-            .fault
-            .filter(|&(at, errno)| state.calls == at || (state.calls > at && stays_full(errno)))
+        if let Some((_, errno)) =
+            state.fault.filter(|&(at, errno)| state.calls == at || (state.calls > at && stays_full(errno)))
         {
             if let Step::Sync(name) = step {
                 state.steps.push(Step::FailedSync(name));
@@ -104,22 +97,11 @@ fn path_of(fd: c_int) -> PathBuf {
 // function that it replaces, and passes its arguments to the same system call.
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pwrite64(
-    fd: c_int,
-    bytes: *const c_void,
-    length: usize,
-    offset: i64,
-) -> isize {
-    let describe = |name| {
-        Step::Write(
-            name,
-            offset as usize,
-            unsafe { std::slice::from_raw_parts(bytes.cast(), length) }.to_vec(),
-        )
-    };
-    intercept(&path_of(fd), describe, || unsafe {
-        libc::syscall(libc::SYS_pwrite64, fd, bytes, length, offset)
-    }) as isize
+unsafe extern "C" fn pwrite64(fd: c_int, bytes: *const c_void, length: usize, offset: i64) -> isize {
+    let describe =
+        |name| Step::Write(name, offset as usize, unsafe { std::slice::from_raw_parts(bytes.cast(), length) }.to_vec());
+    intercept(&path_of(fd), describe, || unsafe { libc::syscall(libc::SYS_pwrite64, fd, bytes, length, offset) })
+        as isize
 }
 
 #[unsafe(no_mangle)]
@@ -134,9 +116,7 @@ unsafe extern "C" fn ftruncate64(fd: c_int, length: i64) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn unlink(path: *const c_char) -> c_int {
     let name = Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()));
-    intercept(name, Step::Unlink, || unsafe {
-        libc::syscall(libc::SYS_unlinkat, libc::AT_FDCWD, path, 0)
-    }) as c_int
+    intercept(name, Step::Unlink, || unsafe { libc::syscall(libc::SYS_unlinkat, libc::AT_FDCWD, path, 0) }) as c_int
 }
 
 #[unsafe(no_mangle)]

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use midturn::rusqlite::Connection;
 use midturn::{
-    Admission, Claim, ContextId, Durability, Filter, MessageQueueManager, Priority, QueuedInput,
-    Result, SqliteRepository, State,
+    Admission, Claim, ContextId, Durability, Filter, MessageQueueManager, Priority, QueuedInput, Result,
+    SqliteRepository, State,
 };
 
 use crate::image::Image;
@@ -41,21 +41,15 @@ impl Agent<'_> {
         let context = ContextId::new(["main", "sub"][self.random.usize(..2)])?;
         let inputs = vec![self.input(&context)?, self.input(&context)?];
         let uuids: Vec<_> = inputs.iter().map(QueuedInput::uuid).collect();
-        let stored = |count: usize| {
-            self.disk.state().steps.extend(uuids[..count].iter().copied().map(Step::Stored))
-        };
+        let stored = |count: usize| self.disk.state().steps.extend(uuids[..count].iter().copied().map(Step::Stored));
         match self.random.u8(..20) {
             0 => self.queue.reap().map(drop),
             1..4 => self.queue.enqueue_all(inputs).map(|_| stored(2)),
             4..10 => self.queue.enqueue(inputs[0].clone()).map(|_| stored(1)),
             10..12 => self.queue.claim(&Filter::context(&context), Priority::Next)?.release(),
-            12..17 => {
-                self.save(self.queue.claim(&Filter::context(&context).limit(2), Priority::Next)?)
-            }
+            12..17 => self.save(self.queue.claim(&Filter::context(&context).limit(2), Priority::Next)?),
             _ => {
-                let Admission::Engaged(mut turn) =
-                    self.queue.submit(inputs[0].clone()).inspect(|_| stored(1))?
-                else {
+                let Admission::Engaged(mut turn) = self.queue.submit(inputs[0].clone()).inspect(|_| stored(1))? else {
                     return Ok(());
                 };
                 self.save(turn.take_seed())?;
@@ -70,9 +64,9 @@ impl Agent<'_> {
         if claim.inputs().iter().any(|input| input.context().as_str() == "main") {
             claim.ack_with(|db: &mut Connection| {
                 db.execute("CREATE TABLE IF NOT EXISTS transcript (uuid)", ())?;
-                uuids.iter().try_for_each(|uuid| {
-                    db.execute("INSERT INTO transcript VALUES (?)", [uuid.to_string()]).map(drop)
-                })
+                uuids
+                    .iter()
+                    .try_for_each(|uuid| db.execute("INSERT INTO transcript VALUES (?)", [uuid.to_string()]).map(drop))
             })?;
         } else {
             claim.ack()?;
@@ -90,31 +84,19 @@ pub fn broken_promise(file: &Path, image: &Image) -> Option<String> {
     assert!(returned.inputs().iter().all(|input| input.text() == text(input.uuid())));
     drop(returned);
 
-    let (waiting, history) =
-        (queue.snapshot().unwrap(), queue.history(midturn::Contexts::All, 0, usize::MAX).unwrap());
+    let (waiting, history) = (queue.snapshot().unwrap(), queue.history(midturn::Contexts::All, 0, usize::MAX).unwrap());
     assert!(history.iter().all(|record| record.state == State::Acked));
     let in_main = history.iter().filter(|record| record.input.context().as_str() == "main");
     let mut expected: Vec<_> = in_main.map(|record| record.input.uuid().to_string()).collect();
     expected.sort();
     let read = |db: Connection| {
-        db.prepare("SELECT uuid FROM transcript ORDER BY 1")?
-            .query_map((), |row| row.get(0))?
-            .collect()
+        db.prepare("SELECT uuid FROM transcript ORDER BY 1")?.query_map((), |row| row.get(0))?.collect()
     };
     let transcript: Vec<String> = Connection::open(file).and_then(read).unwrap_or_default();
     assert_eq!(transcript, expected, "the transcript and the acks did not commit together");
 
     let acked = BTreeSet::from_iter(history.iter().map(|record| record.input.uuid()));
-    let known =
-        BTreeSet::from_iter(waiting.iter().map(QueuedInput::uuid).chain(acked.iter().copied()));
-    let lost = image
-        .stored
-        .difference(&known)
-        .next()
-        .map(|uuid| format!("acknowledged input {uuid} is lost"));
-    lost.or(image
-        .acked
-        .difference(&acked)
-        .next()
-        .map(|uuid| format!("the ack of {uuid} is undone")))
+    let known = BTreeSet::from_iter(waiting.iter().map(QueuedInput::uuid).chain(acked.iter().copied()));
+    let lost = image.stored.difference(&known).next().map(|uuid| format!("acknowledged input {uuid} is lost"));
+    lost.or(image.acked.difference(&acked).next().map(|uuid| format!("the ack of {uuid} is undone")))
 }

@@ -40,14 +40,10 @@ fn sql_that_fails_or_ends_the_transaction_changes_nothing() {
         |db| db.execute_batch("PRAGMA secure_delete = 0"),
         |db| db.execute_batch(ROLL_BACK).or(Ok(())),
         |db| db.execute_batch(ROLL_BACK).or_else(|_| db.execute_batch(SAVE)).or(Ok(())),
-        |db| {
-            db.execute_batch(ROLL_BACK)
-                .or_else(|_| db.execute_batch(&format!("SAVEPOINT again; {SAVE}")))
-        },
+        |db| db.execute_batch(ROLL_BACK).or_else(|_| db.execute_batch(&format!("SAVEPOINT again; {SAVE}"))),
     ];
     for (number, attempt) in attempts.into_iter().enumerate() {
-        let result = claim(&queue)
-            .ack_with(|db: &mut Connection| db.execute_batch(SAVE).and_then(|()| attempt(db)));
+        let result = claim(&queue).ack_with(|db: &mut Connection| db.execute_batch(SAVE).and_then(|()| attempt(db)));
         assert!(matches!(result, Err(Error::AckWith(_))), "attempt {number}: {result:?}");
         assert_eq!(
             (place.column("SELECT text FROM transcript"), queue.size().unwrap()),
@@ -62,13 +58,9 @@ fn sql_that_fails_or_ends_the_transaction_changes_nothing() {
 fn a_panic_rolls_back_and_counts_a_failure() {
     let (place, queue) = with_one_input();
     let held = claim(&queue);
-    let ack =
-        || held.ack_with(|db: &mut Connection| db.execute(SAVE, ()).map(|_| panic!("on purpose")));
+    let ack = || held.ack_with(|db: &mut Connection| db.execute(SAVE, ()).map(|_| panic!("on purpose")));
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(ack)).is_err());
-    assert_eq!(
-        place.column("SELECT failures FROM midturn_pending UNION ALL SELECT text FROM transcript"),
-        ["1"]
-    );
+    assert_eq!(place.column("SELECT failures FROM midturn_pending UNION ALL SELECT text FROM transcript"), ["1"]);
     claim(&queue).ack().unwrap();
 }
 
@@ -76,13 +68,8 @@ fn a_panic_rolls_back_and_counts_a_failure() {
 fn misuse_is_an_error() {
     let (_place, queue) = with_one_input();
     let reentered = claim(&queue).ack_with(|_: &mut Connection| queue.enqueue(input("b")));
-    assert!(
-        matches!(reentered, Err(Error::AckWith(cause)) if matches!(cause.downcast_ref(), Some(Error::Reentrant)))
-    );
-    assert!(matches!(
-        claim(&queue).ack_with(|_: &mut String| Ok::<_, Error>(())),
-        Err(Error::Invalid(_))
-    ));
+    assert!(matches!(reentered, Err(Error::AckWith(cause)) if matches!(cause.downcast_ref(), Some(Error::Reentrant))));
+    assert!(matches!(claim(&queue).ack_with(|_: &mut String| Ok::<_, Error>(())), Err(Error::Invalid(_))));
 
     let lost = claim(&queue);
     queue.release(&id("main")).unwrap();
@@ -93,9 +80,6 @@ fn misuse_is_an_error() {
 
     let memory = MessageQueueManager::new(InMemoryRepository::new()).unwrap();
     put(&memory, "a");
-    assert!(matches!(
-        claim(&memory).ack_with(|db: &mut Connection| db.execute(SAVE, ())),
-        Err(Error::Unsupported(_))
-    ));
+    assert!(matches!(claim(&memory).ack_with(|db: &mut Connection| db.execute(SAVE, ())), Err(Error::Unsupported(_))));
     assert_eq!(memory.size().unwrap(), 1);
 }

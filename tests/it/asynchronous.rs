@@ -7,9 +7,7 @@ use std::time::Duration;
 
 use midturn::rusqlite::Connection;
 use midturn::tokio::{MessageQueueManager, Turn};
-use midturn::{
-    Admission, Contexts, Edit, Interrupt, Priority, QueueMetricsInterceptor, Result, State, Stop,
-};
+use midturn::{Admission, Contexts, Edit, Interrupt, Priority, QueueMetricsInterceptor, Result, State, Stop};
 
 use crate::support::*;
 
@@ -17,19 +15,13 @@ use crate::support::*;
 async fn a_turn_is_steered_stopped_and_measured() -> Result<()> {
     let place = Place::new();
     let (queue, main) = (MessageQueueManager::open(&place.file).await?, id("main"));
-    let Admission::Engaged(mut turn) = queue.submit(input("first")).await? else {
-        panic!("it was idle")
-    };
+    let Admission::Engaged(mut turn) = queue.submit(input("first")).await? else { panic!("it was idle") };
     let metrics = QueueMetricsInterceptor::new(queue.as_sync());
     let work = async {
-        turn.take_seed()
-            .ack_with(|db: &mut Connection| db.execute("CREATE TABLE transcript (text)", ()))
-            .await?;
+        turn.take_seed().ack_with(|db: &mut Connection| db.execute("CREATE TABLE transcript (text)", ())).await?;
         let (signal, uuid) = (turn.signal(), queue.enqueue(input("a")).await?.uuid());
-        let (raised, edited) = tokio::join!(
-            signal.wait(PATIENCE),
-            queue.edit(uuid, Edit::new().priority(Priority::Now))
-        );
+        let (raised, edited) =
+            tokio::join!(signal.wait(PATIENCE), queue.edit(uuid, Edit::new().priority(Priority::Now)));
         assert_eq!((raised?, edited?.priority()), (Some(Interrupt::Urgent), Priority::Now));
         turn.steer().await?.ack().await
     };
@@ -78,18 +70,13 @@ async fn a_task_that_panics_counts_a_failure() -> Result<()> {
 #[tokio::test]
 async fn finish_waits_out_a_debounce_and_keeps_the_turn_meanwhile() -> Result<()> {
     let (place, hour) = (Place::new(), Duration::from_secs(3600));
-    let builder = midturn::MessageQueueManager::builder()
-        .turns(midturn::TurnOptions::default().debounce(hour, hour));
+    let builder = midturn::MessageQueueManager::builder().turns(midturn::TurnOptions::default().debounce(hour, hour));
     let queue = MessageQueueManager::from(builder.open(&place.file)?);
     let turn = queue.begin_turn(&id("main")).await?.expect("it was idle");
     queue.enqueue(input("a")).await?;
     let typing = async {
         assert!(matches!(queue.submit(input("b")).await?, Admission::Queued(_)));
-        queue
-            .enqueue(
-                midturn::QueuedInput::builder(&id("main"), "c").priority(Priority::Now).build()?,
-            )
-            .await
+        queue.enqueue(midturn::QueuedInput::builder(&id("main"), "c").priority(Priority::Now).build()?).await
     };
     let (next, _) = tokio::try_join!(turn.finish(), typing)?;
     assert_eq!(texts(next.expect("input waits").take_seed().inputs()), ["c", "a", "b"]);
@@ -124,9 +111,7 @@ async fn answer(mut next: Option<Turn>) -> Result<()> {
 async fn save(claim: midturn::tokio::Claim) -> Result<()> {
     let uuids: Vec<_> = claim.inputs().iter().map(|input| input.uuid().to_string()).collect();
     let insert = move |db: &mut Connection| {
-        uuids
-            .iter()
-            .try_for_each(|uuid| db.execute("INSERT INTO transcript VALUES (?)", [uuid]).map(drop))
+        uuids.iter().try_for_each(|uuid| db.execute("INSERT INTO transcript VALUES (?)", [uuid]).map(drop))
     };
     claim.ack_with(insert).await
 }
@@ -146,10 +131,7 @@ fn futures_dropped_at_random_points_lose_nothing_and_strand_nothing() -> Result<
             queue.enqueue(input.clone()).await?;
             stored.insert(input.uuid().to_string());
             match kind {
-                0 => {
-                    save(queue.wait_and_claim(&main_filter(), Priority::Next, PATIENCE).await?)
-                        .await
-                }
+                0 => save(queue.wait_and_claim(&main_filter(), Priority::Next, PATIENCE).await?).await,
                 1 => answer(queue.next_turn(Contexts::All, PATIENCE).await?).await,
                 2 => answer(queue.begin_turn(&main).await?).await,
                 _ => match queue.submit(input).await? {
@@ -166,13 +148,8 @@ fn futures_dropped_at_random_points_lose_nothing_and_strand_nothing() -> Result<
 
     let last = sync.begin_turn(&main)?.expect("a turn is stranded");
     last.finish()?;
-    assert_eq!(
-        (sync.release(&main)?.inputs, sync.stats()?.states[&State::Claimed]),
-        (0, 0),
-        "a claim is stranded"
-    );
-    let found =
-        place.column("SELECT uuid FROM transcript UNION ALL SELECT uuid FROM midturn_pending");
+    assert_eq!((sync.release(&main)?.inputs, sync.stats()?.states[&State::Claimed]), (0, 0), "a claim is stranded");
+    let found = place.column("SELECT uuid FROM transcript UNION ALL SELECT uuid FROM midturn_pending");
     let distinct = BTreeSet::from_iter(found.iter().cloned());
     assert!(distinct.len() == found.len() && distinct.is_superset(&stored) && !stored.is_empty());
     Ok(())
@@ -191,9 +168,7 @@ async fn a_call_that_was_dropped_in_flight_is_not_overtaken() -> Result<()> {
         claim.ack().await?;
 
         drop(cut_short(1, queue.submit(input("a"))).await);
-        let Admission::Engaged(mut turn) = queue.submit(input("b")).await? else {
-            panic!("b is stranded")
-        };
+        let Admission::Engaged(mut turn) = queue.submit(input("b")).await? else { panic!("b is stranded") };
         turn.take_seed().ack().await?;
         if let Some(mut next) = turn.finish().await? {
             next.take_seed().ack().await?;

@@ -28,10 +28,7 @@ impl Browser {
     fn open(url: &str) -> Self {
         let mut driver = Process::start(Command::new("chromedriver").arg("--port=0"));
         let started = driver.until("started successfully").pop().unwrap();
-        let base = format!(
-            "http://127.0.0.1:{}/session",
-            started.rsplit(' ').next().unwrap().trim_end_matches('.')
-        );
+        let base = format!("http://127.0.0.1:{}/session", started.rsplit(' ').next().unwrap().trim_end_matches('.'));
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync --no-proxy-server --window-size=760,760";
         let mut flags = Vec::from_iter(flags.split(' '));
@@ -39,14 +36,8 @@ impl Browser {
         // Chromium's sandbox does not run as root.
         #[cfg(unix)]
         flags.extend(unprivileged().map(|_| "--no-sandbox"));
-        let session = post(
-            &base,
-            json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}),
-        );
-        let browser = Self {
-            session: format!("{base}/{}", session["sessionId"].as_str().unwrap()),
-            _driver: driver,
-        };
+        let session = post(&base, json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}));
+        let browser = Self { session: format!("{base}/{}", session["sessionId"].as_str().unwrap()), _driver: driver };
         browser.call("url", json!({"url": url}));
         browser
     }
@@ -74,9 +65,7 @@ impl Browser {
     #[track_caller]
     fn shows(&self, selector: &str, text: &str) -> String {
         let script = format!("document.querySelector('{selector}')?.textContent");
-        eventually(|| {
-            self.eval(&script).as_str().filter(|shown| shown.contains(text)).map(Into::into)
-        })
+        eventually(|| self.eval(&script).as_str().filter(|shown| shown.contains(text)).map(Into::into))
     }
 }
 
@@ -107,43 +96,28 @@ fn the_chat_page_queues_edits_cancels_stops_and_merges() {
     page.on("#waiting form:last-child .cancel", "click", json!({}));
     page.shows("#depth", "Queued: 2");
     page.enter("#waiting input", ", by train");
-    eventually(|| {
-        place.column("SELECT text FROM midturn_pending")[0].ends_with("train").then_some(())
-    });
+    eventually(|| place.column("SELECT text FROM midturn_pending")[0].ends_with("train").then_some(()));
 
     page.on("#stop", "click", json!({}));
     page.shows("#transcript .assistant", "(stopped)");
     let merged = page.shows("#transcript p:nth-child(3)", markup);
     assert!(
-        merged.starts_with("Make it three days, by train\n\n[")
-            && merged.ends_with(&format!("later]\n{markup}")),
+        merged.starts_with("Make it three days, by train\n\n[") && merged.ends_with(&format!("later]\n{markup}")),
         "{merged}"
     );
     assert_eq!(page.eval("[document.images.length, document.title]"), json!([0, "midturn chat"]));
     assert_eq!(place.column("SELECT role FROM transcript"), ["user", "assistant", "user"]);
 
-    let stop = http()
-        .post(format!("{url}/chats/demo/stop"))
-        .header("origin", "http://127.0.0.1:1")
-        .send_empty()
-        .unwrap();
+    let stop =
+        http().post(format!("{url}/chats/demo/stop")).header("origin", "http://127.0.0.1:1").send_empty().unwrap();
     assert_eq!(stop.status(), 403);
 
     if let Some(path) = std::env::var_os("MIDTURN_SCREENSHOT") {
         page.enter("#text", "And find a hotel near the beach");
         page.shows("#answer", "while I talk");
-        let picture = http()
-            .get(format!("{}/screenshot", page.session))
-            .call()
-            .unwrap()
-            .body_mut()
-            .read_json::<Value>()
-            .unwrap();
+        let picture =
+            http().get(format!("{}/screenshot", page.session)).call().unwrap().body_mut().read_json::<Value>().unwrap();
         let mut decode = Command::new("sh");
-        finish(
-            decode.args(["-c", "base64 -d > \"$0\""]).arg(path),
-            picture["value"].as_str().unwrap().as_bytes(),
-        )
-        .ok();
+        finish(decode.args(["-c", "base64 -d > \"$0\""]).arg(path), picture["value"].as_str().unwrap().as_bytes()).ok();
     }
 }

@@ -19,28 +19,20 @@ fn waiting(place: &Place) -> Vec<String> {
 #[test]
 fn only_init_enqueue_and_import_create_the_file() {
     let place = Place::new();
-    for command in
-        ["list", "stats", "reap", "check", "policy", "drain --context main", "backup copy"]
-    {
+    for command in ["list", "stats", "reap", "check", "policy", "drain --context main", "backup copy"] {
         place.run(command).fails(1, "does not exist");
     }
     finish(&mut place.command("enqueue --context main -"), b"").fails(1, "the text is empty");
-    finish(&mut place.command("enqueue --context main -"), &vec![b'x'; 17 << 20])
-        .fails(1, "16 MiB");
+    finish(&mut place.command("enqueue --context main -"), &vec![b'x'; 17 << 20]).fails(1, "16 MiB");
     assert_eq!(std::fs::read_dir(place.folder.path()).unwrap().count(), 0);
-    assert_eq!(
-        place.run("init").ok() + &place.run("list").ok() + &place.run("drain --context main").ok(),
-        ""
-    );
+    assert_eq!(place.run("init").ok() + &place.run("list").ok() + &place.run("drain --context main").ok(), "");
 }
 
 #[test]
 fn exit_codes_tell_usage_from_failure_from_a_full_queue() {
     let place = Place::new();
     finish(place.command("list").env_remove("MIDTURN_DB"), b"").fails(2, "--db FILE or MIDTURN_DB");
-    place
-        .run("enqueue --context main --priority soon a")
-        .fails(2, "possible values: now, next, later");
+    place.run("enqueue --context main --priority soon a").fails(2, "possible values: now, next, later");
     place.run("enqueue --context main --ttl soon a").fails(2, "--ttl");
     let uuid = enqueue(&place, "--key k a");
     place.run(&format!("edit {uuid}")).fails(2, "required");
@@ -65,18 +57,12 @@ fn an_input_can_be_followed_through_its_life() {
 
     assert_eq!(place.run("drain --context main --limit 1 --json").field("text"), ["B"]);
     let status = &place.run(&format!("status {} --json", uuids[1])).json()[0];
-    assert_eq!(
-        (&status["state"], &status["text"], &status["deliveries"]),
-        (&"acked".into(), &().into(), &1.into())
-    );
+    assert_eq!((&status["state"], &status["text"], &status["deliveries"]), (&"acked".into(), &().into(), &1.into()));
     assert_eq!(place.run("clear --context main").ok(), "cancelled 1 input\n");
     assert_eq!(place.run("stats --json").field("cancelled"), ["2"]);
     assert_eq!(place.run("purge --state cancelled").ok(), "purged 2 inputs\n");
     place.run("backup copy.db").ok();
-    assert_eq!(
-        place.run("--db copy.db list --state acked --json").field("uuid"),
-        [uuids[1].clone()]
-    );
+    assert_eq!(place.run("--db copy.db list --state acked --json").field("uuid"), [uuids[1].clone()]);
 }
 
 #[test]
@@ -85,11 +71,7 @@ fn tables_are_aligned_and_escape_control_characters() {
     clock.rewind(Duration::from_secs(200));
     let queue = MessageQueueManager::builder().clock(clock).open(&place.file).unwrap();
     let uuid = queue
-        .enqueue(
-            midturn::QueuedInput::builder(&id("한\t\u{1b}"), "a\n\u{1b}[2J\u{202e}")
-                .build()
-                .unwrap(),
-        )
+        .enqueue(midturn::QueuedInput::builder(&id("한\t\u{1b}"), "a\n\u{1b}[2J\u{202e}").build().unwrap())
         .unwrap()
         .uuid();
     assert_eq!(
@@ -100,9 +82,7 @@ fn tables_are_aligned_and_escape_control_characters() {
         )
     );
     assert!(
-        [format!("status {uuid}"), "stats".into()]
-            .iter()
-            .all(|command| !place.run(command).ok().contains('\u{1b}'))
+        [format!("status {uuid}"), "stats".into()].iter().all(|command| !place.run(command).ok().contains('\u{1b}'))
     );
 }
 
@@ -133,10 +113,7 @@ fn drain_acks_only_if_its_command_succeeds() {
     place.run("drain --context main -- no-such-program").fails(1, "stays queued");
     place.run("policy --max-failures 2").ok();
     (0..2).for_each(|_| place.run("drain --context main -- false").fails(1, "false failed"));
-    assert_eq!(
-        place.run("list --state dead --json").field("reason"),
-        ["false failed (exit status: 1)"]
-    );
+    assert_eq!(place.run("list --state dead --json").field("reason"), ["false failed (exit status: 1)"]);
     place.run(&format!("requeue {uuid}")).ok();
     assert_eq!(place.run("drain --context main -- cat").field("deliveries"), ["4"]);
     assert_eq!(waiting(&place), [""; 0]);
@@ -158,11 +135,7 @@ fn a_closed_pipe_is_no_panic_and_loses_nothing() {
         // A process that another test is starting can hold the other end for a moment.
         eventually(|| std::io::Write::write(&mut &closed, b"x").err());
         let output = place.command(command).stdout(closed).stderr(Stdio::piped()).output().unwrap();
-        assert_eq!(
-            (output.status.code(), output.stderr.is_empty()),
-            (Some(code), code == 0),
-            "{command}"
-        );
+        assert_eq!((output.status.code(), output.stderr.is_empty()), (Some(code), code == 0), "{command}");
     }
     assert_eq!(waiting(&place), ["a"]);
     assert!(place.run("completions zsh").ok().contains("--max-priority"));
@@ -181,9 +154,8 @@ fn drain_waits_for_another_process() {
 fn only_reap_runs_the_reaper() {
     let (place, clock) = (Place::new(), ManualClock::new());
     clock.rewind(Duration::from_secs(3600));
-    let builder = MessageQueueManager::builder()
-        .clock(clock)
-        .policy(|policy| policy.ttl = Some(Duration::from_secs(60)));
+    let builder =
+        MessageQueueManager::builder().clock(clock).policy(|policy| policy.ttl = Some(Duration::from_secs(60)));
     put(&builder.open(&place.file).unwrap(), "a b");
     assert_eq!(place.run("list").ok() + &place.run("drain --context main").ok(), "");
     assert_eq!(place.run("reap --json").field("state"), ["expired", "expired"]);
@@ -202,10 +174,7 @@ fn interrupt_and_release_reach_a_running_agent() {
     assert_eq!(stop.rest().0, ["told the turn to stop"]);
     assert_eq!(place.run("release --context main").ok(), "released 1 input and the turn\n");
     assert!(turn.finish().is_err());
-    assert_eq!(
-        place.run("list --state cancelled --json").field("reason"),
-        ["discarded by Stop"; 2]
-    );
+    assert_eq!(place.run("list --state cancelled --json").field("reason"), ["discarded by Stop"; 2]);
 }
 
 #[cfg(target_os = "linux")]
@@ -213,9 +182,7 @@ fn interrupt_and_release_reach_a_running_agent() {
 fn a_command_does_not_outlive_the_drain_that_holds_its_batch() {
     let place = Place::new();
     enqueue(&place, "a");
-    let mut drain = Process::start(
-        place.command("drain --context main -- sh -c").arg("echo working; exec sleep 600"),
-    );
+    let mut drain = Process::start(place.command("drain --context main -- sh -c").arg("echo working; exec sleep 600"));
     drain.until("working");
     drain.kill();
     assert_eq!(drain.line(), None, "the command shares this pipe, so its end is the command's");

@@ -30,10 +30,7 @@ fn a_file_that_is_deleted_moved_or_replaced_fails_every_call() {
             let queue = place.open();
             put(&queue, "a");
             let held = claim(&queue);
-            shell(
-                &place,
-                &format!("{}; sleep 0.002", script.replace("FILE", &format!("agent.db{suffix}"))),
-            );
+            shell(&place, &format!("{}; sleep 0.002", script.replace("FILE", &format!("agent.db{suffix}"))));
             let results = [
                 queue.enqueue(input("b")).map(drop),
                 held.ack(),
@@ -74,9 +71,7 @@ fn closing_saves_what_was_in_a_deleted_wal() {
 
 #[test]
 fn a_holder_whose_lock_file_is_deleted_is_told_and_carries_on() {
-    for script in
-        ["rm agent.db-midturn/owner-*", "rm -r agent.db-midturn", "mv agent.db-midturn moved"]
-    {
+    for script in ["rm agent.db-midturn/owner-*", "rm -r agent.db-midturn", "mv agent.db-midturn moved"] {
         let place = Place::new();
         let (holder, other) = (place.open(), place.open());
         put(&holder, "a");
@@ -95,9 +90,7 @@ fn a_holder_whose_lock_file_is_deleted_is_told_and_carries_on() {
 
 #[test]
 fn a_file_that_is_cut_while_in_use_fails_the_next_write() {
-    for script in
-        [": > agent.db", ": > agent.db-wal", "dd if=/dev/null of=agent.db bs=1024 seek=100"]
-    {
+    for script in [": > agent.db", ": > agent.db-wal", "dd if=/dev/null of=agent.db bs=1024 seek=100"] {
         let place = Place::new();
         let queue = filled(&place);
         put(&queue, "b");
@@ -113,7 +106,12 @@ fn another_owners_compaction_is_not_taken_for_damage() {
     let (queue, other) = (filled(&place), place.open());
     put(&queue, "b");
     // Nor may this writer go looking for damage, and trip over what is none of its business.
-    place.sql().execute_batch("PRAGMA ignore_check_constraints = 1; CREATE TABLE own (n CHECK (n)); INSERT INTO own VALUES (0)").unwrap();
+    place
+        .sql()
+        .execute_batch(
+            "PRAGMA ignore_check_constraints = 1; CREATE TABLE own (n CHECK (n)); INSERT INTO own VALUES (0)",
+        )
+        .unwrap();
     claim(&other).ack().unwrap();
     other.reap().unwrap();
     put(&other, &"x".repeat(100_000));
@@ -130,8 +128,8 @@ fn a_file_that_was_cut_or_corrupted_gives_an_error_and_never_a_short_batch() {
         let place = Place::new();
         drop(filled(&place));
         shell(&place, script);
-        let drained = MessageQueueManager::open(&place.file)
-            .and_then(|queue| queue.claim(&main_filter(), Priority::Next));
+        let drained =
+            MessageQueueManager::open(&place.file).and_then(|queue| queue.claim(&main_filter(), Priority::Next));
         assert!(drained.unwrap_err().to_string().contains("malformed"));
         assert_eq!(place.run("check").code, Some(1));
     }
@@ -147,18 +145,11 @@ fn a_write_lock_that_is_held_too_long_is_an_error_and_readers_go_on() {
 
     let hog = place.sql();
     hog.execute_batch("BEGIN IMMEDIATE").unwrap();
-    assert!(
-        claim(&queue).is_empty() && queue.size().unwrap() == 0 && options.open(&place.file).is_ok()
-    );
+    assert!(claim(&queue).is_empty() && queue.size().unwrap() == 0 && options.open(&place.file).is_ok());
     assert!(matches!(queue.enqueue(input("b")), Err(Error::Busy)));
     assert!(matches!(held.ack(), Err(Error::Busy)));
     drop(hog);
 
     // The release that the failed ack owed is made in the background.
-    assert_eq!(
-        texts(
-            place.open().wait_and_claim(&main_filter(), Priority::Next, PATIENCE).unwrap().inputs()
-        ),
-        ["a"]
-    );
+    assert_eq!(texts(place.open().wait_and_claim(&main_filter(), Priority::Next, PATIENCE).unwrap().inputs()), ["a"]);
 }

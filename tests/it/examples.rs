@@ -5,11 +5,7 @@ use crate::support::*;
 #[test]
 fn crash_recovery_shows_each_input_once() {
     let output = finish(&mut example("crash_recovery"), b"").ok();
-    assert!(
-        output.contains("main claimed 3, of which 3 were repeats")
-            && output.contains("exactly once"),
-        "{output}"
-    );
+    assert!(output.contains("main claimed 3, of which 3 were repeats") && output.contains("exactly once"), "{output}");
 }
 
 #[cfg(unix)]
@@ -29,11 +25,7 @@ fn the_repl_queues_steers_stops_and_resumes() {
     let mut repl = start();
     let resumed = repl.until("[running run_tests]").join("\n");
     assert!(resumed.contains("[resumed]") && !resumed.contains("read_file"), "{resumed}");
-    finish(
-        std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", repl.child.id())]),
-        b"",
-    )
-    .ok();
+    finish(std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", repl.child.id())]), b"").ok();
     repl.until("assistant: Stopped.");
     repl.until("queue-metrics");
     // The command has kept its place, ahead of the sub-agent's report.

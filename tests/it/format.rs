@@ -29,30 +29,18 @@ fn format_1_opens_with_everything_in_it() -> midturn::Result<()> {
 
     let policy = queue.policy()?;
     assert_eq!((policy.ttl, policy.cap, policy.total_cap), (Some(24 * HOUR), Some(50), Some(500)));
-    assert_eq!(
-        (policy.overflow, policy.max_failures, policy.retention),
-        (Overflow::DropOldest, 3, 48 * HOUR)
-    );
+    assert_eq!((policy.overflow, policy.max_failures, policy.retention), (Overflow::DropOldest, 3, 48 * HOUR));
 
     // One input in each state has that state's name as its key, and as its text.
-    let record = |state: State| {
-        queue.status(QueuedInput::builder(&id("main"), "x").key(state.name()).build()?.uuid())
-    };
+    let record = |state: State| queue.status(QueuedInput::builder(&id("main"), "x").key(state.name()).build()?.uuid());
     for &state in State::ALL {
         let record = record(state)?.unwrap();
-        assert_eq!(
-            (record.state, record.input.text()),
-            (state, if state.keeps_content() { state.name() } else { "" })
-        );
+        assert_eq!((record.state, record.input.text()), (state, if state.keeps_content() { state.name() } else { "" }));
     }
     let dead = record(State::Dead)?.unwrap();
-    assert_eq!(
-        (dead.failures, dead.input.deliveries(), dead.reason.as_deref()),
-        (3, 3, Some("it cannot be parsed"))
-    );
+    assert_eq!((dead.failures, dead.input.deliveries(), dead.reason.as_deref()), (3, 3, Some("it cannot be parsed")));
 
-    let [rich, command] =
-        &queue.list_by_max_priority(&midturn::Filter::context(&id("paused")), Priority::Later)?[..]
+    let [rich, command] = &queue.list_by_max_priority(&midturn::Filter::context(&id("paused")), Priority::Later)?[..]
     else {
         panic!()
     };
@@ -60,10 +48,7 @@ fn format_1_opens_with_everything_in_it() -> midturn::Result<()> {
         (rich.text(), rich.priority(), rich.source(), rich.ttl()),
         ("한국어\0\r\n🦀", Priority::Now, Some("helper"), Some(HOUR))
     );
-    assert_eq!(
-        (&*rich.metadata()["origin"], rich.attachments()),
-        ("repl", &[json!({"image": "a.png"})][..])
-    );
+    assert_eq!((&*rich.metadata()["origin"], rich.attachments()), ("repl", &[json!({"image": "a.png"})][..]));
     assert_eq!(rich.enqueued_at(), Then.now() - HOUR / 6);
     assert!(command.is_command() && command.priority() == Priority::Later);
 

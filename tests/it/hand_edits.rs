@@ -42,12 +42,7 @@ fn a_spoiled_row_becomes_dead_and_blocks_nothing() {
         let queue = place.open();
         let length = if spoil.contains("midturn_contents") { 200 } else { 1 };
         put(&queue, &format!("{} a b", "spoiled".repeat(length)));
-        place
-            .sql()
-            .execute_batch(&format!(
-                "PRAGMA ignore_check_constraints = 1; {spoil} WHERE sequence = 1"
-            ))
-            .unwrap();
+        place.sql().execute_batch(&format!("PRAGMA ignore_check_constraints = 1; {spoil} WHERE sequence = 1")).unwrap();
         assert_eq!(queue.list(&Filter::all()).map(Result::unwrap).count(), 3);
         place.run("check").fails(1, "the check failed");
 
@@ -68,15 +63,10 @@ fn a_row_that_no_search_can_find_blocks_nothing_and_fails_the_check() {
         let place = Place::new();
         let queue = place.open();
         put(&queue, "spoiled a");
-        let sql = format!(
-            "PRAGMA ignore_check_constraints = 1; UPDATE midturn_inputs SET {spoil} WHERE sequence = 1"
-        );
+        let sql = format!("PRAGMA ignore_check_constraints = 1; UPDATE midturn_inputs SET {spoil} WHERE sequence = 1");
         place.sql().execute_batch(&sql).unwrap();
         assert!(!queue.check().unwrap().is_empty(), "{spoil}");
-        assert_eq!(
-            texts(&queue.drain_for_injection(&Filter::all(), Priority::Later).unwrap()),
-            ["a"]
-        );
+        assert_eq!(texts(&queue.drain_for_injection(&Filter::all(), Priority::Later).unwrap()), ["a"]);
         assert!(queue.next_turn(Contexts::All, std::time::Duration::ZERO).unwrap().is_none());
     }
 }
@@ -94,10 +84,7 @@ fn deleting_and_moving_rows_leaves_caps_depths_and_sequences_right() {
     assert!(matches!(held.ack(), Err(Error::ClaimLost)));
 
     let receipts = ["c", "d", "e"].map(|text| queue.enqueue(input(text)).unwrap());
-    assert_eq!(
-        receipts.map(|receipt| (receipt.sequence(), receipt.depth())),
-        [(4, 1), (5, 2), (6, 3)]
-    );
+    assert_eq!(receipts.map(|receipt| (receipt.sequence(), receipt.depth())), [(4, 1), (5, 2), (6, 3)]);
     assert!(matches!(queue.enqueue(input("f")), Err(Error::QueueFull { cap: 3, .. })));
     place.run("enqueue --context third g").fails(3, "cap of 4");
     assert_eq!((queue.depth(&id("other")).unwrap(), queue.check().unwrap()), (1, vec![]));

@@ -7,10 +7,7 @@ use crate::support::*;
 /// Paragraphs in many scripts, this crate's own code, awkward bytes, and several megabytes.
 pub fn real_texts() -> Vec<String> {
     let languages = include_str!("../fixtures/languages.txt");
-    let code = [
-        include_str!("../../src/rules/select.rs"),
-        include_str!("../../migrations/sqlite/0001_queue.sql"),
-    ];
+    let code = [include_str!("../../src/rules/select.rs"), include_str!("../../migrations/sqlite/0001_queue.sql")];
     let awkward = [
         "\0",
         "nul\0in the middle",
@@ -22,23 +19,15 @@ pub fn real_texts() -> Vec<String> {
         "123",
         "null",
     ];
-    let paragraphs = [languages, code[0], code[1]]
-        .into_iter()
-        .flat_map(|document| document.split_inclusive("\n\n"));
+    let paragraphs = [languages, code[0], code[1]].into_iter().flat_map(|document| document.split_inclusive("\n\n"));
     paragraphs.chain(awkward).map(Into::into).chain([languages.repeat(3000)]).collect()
 }
 
 /// Imports the texts with every priority in turn, and gives them in drain order.
 pub fn import_real_texts(place: &Place) -> Vec<String> {
     let (texts, priorities) = (real_texts(), ["now", "next", "later"]);
-    let line = |(n, text)| {
-        format!("{}\n", json!({"context_id": "main", "text": text, "priority": priorities[n % 3]}))
-    };
-    finish(
-        &mut place.command("import -"),
-        String::from_iter(texts.iter().enumerate().map(line)).as_bytes(),
-    )
-    .ok();
+    let line = |(n, text)| format!("{}\n", json!({"context_id": "main", "text": text, "priority": priorities[n % 3]}));
+    finish(&mut place.command("import -"), String::from_iter(texts.iter().enumerate().map(line)).as_bytes()).ok();
     (0..3).flat_map(|tier| texts.iter().skip(tier).step_by(3).cloned()).collect()
 }
 
@@ -46,9 +35,7 @@ pub fn import_real_texts(place: &Place) -> Vec<String> {
 fn real_text_goes_through_import_and_drain_byte_for_byte() {
     let place = Place::new();
     let expected = import_real_texts(&place);
-    assert!(
-        place.run("drain --context main --max-priority later --json").field("text") == expected
-    );
+    assert!(place.run("drain --context main --max-priority later --json").field("text") == expected);
     assert_eq!(place.run("list").ok(), "");
 }
 
@@ -57,29 +44,13 @@ fn import_reads_back_what_list_writes() {
     let (from, to) = (Place::new(), Place::new());
     from.run("enqueue --context a --priority now --source sub --meta k=v --ttl 2h report").ok();
     from.run("enqueue --context b --command /clear").ok();
-    finish(
-        &mut from.command("import -"),
-        br#"{"context_id": "b", "text": "", "attachments": [{"url": "x"}]}"#,
-    )
-    .ok();
+    finish(&mut from.command("import -"), br#"{"context_id": "b", "text": "", "attachments": [{"url": "x"}]}"#).ok();
     let listed = from.run("list --json").ok();
     assert_eq!(finish(&mut to.command("import -"), listed.as_bytes()).ok(), "imported 3 inputs\n");
-    assert_eq!(
-        finish(&mut to.command("import -"), listed.as_bytes()).ok(),
-        "imported 0 inputs; 3 already stored\n"
-    );
-    for field in [
-        "uuid",
-        "context_id",
-        "priority",
-        "text",
-        "source",
-        "metadata",
-        "attachments",
-        "enqueued_at",
-        "ttl",
-        "command",
-    ] {
+    assert_eq!(finish(&mut to.command("import -"), listed.as_bytes()).ok(), "imported 0 inputs; 3 already stored\n");
+    for field in
+        ["uuid", "context_id", "priority", "text", "source", "metadata", "attachments", "enqueued_at", "ttl", "command"]
+    {
         assert_eq!(to.run("list --json").field(field), from.run("list --json").field(field));
     }
 }
@@ -112,10 +83,7 @@ fn a_bad_line_is_named_and_nothing_is_stored() {
         (br#"{"context_id": "main", "text": ""}"#, "the text is empty"),
         (br#"{"context_id": "main", "text": 5}"#, "text: invalid type"),
         (br#"{"context_id": "main", "text": "a", "TEXT": "b"}"#, "given twice"),
-        (
-            br#"{"context_id": "main", "text": "a", "priority": "soon"}"#,
-            "unknown priority \"soon\"",
-        ),
+        (br#"{"context_id": "main", "text": "a", "priority": "soon"}"#, "unknown priority \"soon\""),
         (br#"{"context_id": "main", "text": "a", "prority": "now"}"#, "unknown field `prority`"),
         (br#"{"context_id": "main", "text": "a", "enqueued_at": "01/02/2024"}"#, "RFC 3339"),
         (b"{\"context_id\": \"main\", \"text\": \"caf\xe9\"}", "not UTF-8"),
@@ -144,7 +112,6 @@ fn a_refusal_by_the_queue_stores_nothing() {
     );
     finish(&mut place.command("import -"), lines.as_bytes()).fails(1, "line 2: uuid");
     place.run("policy --total-cap 2").ok();
-    finish(&mut place.command("import -"), lines.replace("uuid", "key").as_bytes())
-        .fails(3, "queue full");
+    finish(&mut place.command("import -"), lines.replace("uuid", "key").as_bytes()).fails(3, "queue full");
     assert_eq!(place.run("list --json").field("text"), ["a"]);
 }

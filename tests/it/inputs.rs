@@ -17,20 +17,14 @@ fn bad_values_are_refused_with_their_cause() {
         (with("a").key("").build().err(), "key is empty"),
         (with("a").ttl(Duration::ZERO).build().err(), "TTL is zero"),
         (with("a").attachment(nested).build().err(), "deeper than 100"),
-        (
-            with("a").metadata("k", "v".repeat(QueuedInput::MAX_BYTES)).build().err(),
-            "limit of 16 MiB",
-        ),
+        (with("a").metadata("k", "v".repeat(QueuedInput::MAX_BYTES)).build().err(), "limit of 16 MiB"),
         (ContextId::new("").err(), "context id is empty"),
         (ContextId::new("a\0").err(), "contains NUL"),
         (ContextId::new("x".repeat(1025)).err(), "limit of 1 KiB"),
         (Filter::prefix("").err(), "empty"),
     ];
     for (error, cause) in refusals {
-        assert!(
-            error.as_ref().is_some_and(|error| error.to_string().contains(cause)),
-            "{cause}: {error:?}"
-        );
+        assert!(error.as_ref().is_some_and(|error| error.to_string().contains(cause)), "{cause}: {error:?}");
     }
 }
 
@@ -40,31 +34,19 @@ fn the_largest_input_and_the_longest_ttl_are_stored() {
     let queue = place.open();
     let too_large = QueuedInput::builder(&id("main"), format!("{text}x")).build();
     assert!(matches!(too_large, Err(Error::TooLarge { .. })));
-    queue
-        .enqueue(QueuedInput::builder(&id("main"), &text).ttl(Duration::MAX).build().unwrap())
-        .unwrap();
+    queue.enqueue(QueuedInput::builder(&id("main"), &text).ttl(Duration::MAX).build().unwrap()).unwrap();
     assert!(texts(claim(&queue).inputs()) == [text]);
 }
 
 #[test]
 fn typed_text_is_a_command_only_if_it_starts_with_a_slash_and_a_name() {
-    let is_command = |text: &&str| {
-        QueuedInput::builder(&id("main"), *text).detect_command().build().unwrap().is_command()
-    };
+    let is_command =
+        |text: &&str| QueuedInput::builder(&id("main"), *text).detect_command().build().unwrap().is_command();
     assert!(["/clear", "/model fast", "/plugin:run-it\nnow", "/도움말"].iter().all(is_command));
     assert!(
-        ![
-            "/usr/bin/cc fails",
-            "/",
-            "// note",
-            "/ clear",
-            " /clear",
-            "/notes.txt",
-            "/2 of it",
-            "a /b"
-        ]
-        .iter()
-        .any(is_command)
+        !["/usr/bin/cc fails", "/", "// note", "/ clear", " /clear", "/notes.txt", "/2 of it", "a /b"]
+            .iter()
+            .any(is_command)
     );
 }
 

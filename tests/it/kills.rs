@@ -19,19 +19,14 @@ impl<'a> Agents<'a> {
     pub fn start(location: &'a str, queue: &MessageQueueManager, count: usize, seed: u64) -> Self {
         // Nothing here is poison, however often its holder is killed.
         queue.update_policy(|policy| policy.max_failures = u32::MAX).unwrap();
-        let mut agents = Self {
-            location,
-            random: fastrand::Rng::with_seed(seed),
-            running: Vec::new(),
-            stored: Vec::new(),
-        };
+        let mut agents =
+            Self { location, random: fastrand::Rng::with_seed(seed), running: Vec::new(), stored: Vec::new() };
         (0..count).for_each(|_| agents.add());
         agents
     }
 
     fn add(&mut self) {
-        self.running
-            .push(Process::actor(self.location, &["agent", &self.random.u64(..).to_string()]));
+        self.running.push(Process::actor(self.location, &["agent", &self.random.u64(..).to_string()]));
     }
 
     /// Notes what was stored, and gives the lines that say anything else.
@@ -70,14 +65,7 @@ impl<'a> Agents<'a> {
         (0..self.running.len()).for_each(|_| self.kill(0));
         let (queue, chats) = (open(), Contexts::prefix("chat/").unwrap());
         eventually(|| {
-            queue
-                .reap()
-                .and(queue.stats())
-                .unwrap()
-                .states
-                .get(&State::Claimed)
-                .filter(|count| **count == 0)
-                .copied()
+            queue.reap().and(queue.stats()).unwrap().states.get(&State::Claimed).filter(|count| **count == 0).copied()
         });
         assert_eq!(queue.check().unwrap(), [""; 0]);
 
@@ -85,9 +73,9 @@ impl<'a> Agents<'a> {
         assert!(history.iter().all(|record| record.state == State::Acked));
         let mut acked: HashMap<_, _> =
             history.iter().map(|record| (record.input.uuid(), record.input.clone())).collect();
-        let answered = transcript().into_iter().map(|uuid| {
-            acked.remove(&uuid.parse().unwrap()).expect("saved twice, or without its ack")
-        });
+        let answered = transcript()
+            .into_iter()
+            .map(|uuid| acked.remove(&uuid.parse().unwrap()).expect("saved twice, or without its ack"));
         let mut inputs = Vec::from_iter(answered);
         assert!(acked.is_empty(), "acked but not in the transcript");
         inputs.extend(queue.list_by_max_priority(&Filter::from(chats), Priority::Later).unwrap());
@@ -95,16 +83,12 @@ impl<'a> Agents<'a> {
         let mut last = HashMap::new();
         for input in &inputs {
             assert!(
-                last.insert((input.context(), input.priority()), input.sequence())
-                    < Some(input.sequence()),
+                last.insert((input.context(), input.priority()), input.sequence()) < Some(input.sequence()),
                 "out of order"
             );
         }
         let found: HashSet<_> = inputs.iter().map(|input| input.uuid()).collect();
-        assert!(
-            self.stored.iter().all(|uuid| found.contains(uuid)),
-            "an acknowledged input is lost"
-        );
+        assert!(self.stored.iter().all(|uuid| found.contains(uuid)), "an acknowledged input is lost");
         (self.stored.len(), history.iter().filter(|record| record.failures > 0).count())
     }
 }
@@ -121,12 +105,9 @@ fn after_any_kill_every_input_is_in_the_transcript_once_or_still_waits() {
         let mut agents = Agents::start(place.location(), &queue, 3, seed + round as u64);
         drop(queue);
         agents.kill_and_restart(100, Duration::from_millis(40));
-        let counts = agents
-            .verify(|| place.open(), || place.column("SELECT uuid FROM transcript ORDER BY rowid"));
+        let counts = agents.verify(|| place.open(), || place.column("SELECT uuid FROM transcript ORDER BY rowid"));
         (stored, recovered) = (stored + counts.0, recovered + counts.1);
     }
-    println!(
-        "{kills} kills, {stored} inputs acknowledged, {recovered} recovered from a killed holder"
-    );
+    println!("{kills} kills, {stored} inputs acknowledged, {recovered} recovered from a killed holder");
     assert!(recovered > 0, "no kill met a holder, so the test showed little");
 }

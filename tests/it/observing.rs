@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use midturn::testing::ManualClock;
 use midturn::{
-    Change, Event, LoggingMessageQueueListener, MessageQueueManager, QueueMetricsInterceptor,
-    QueuedInput, Removal, State,
+    Change, Event, LoggingMessageQueueListener, MessageQueueManager, QueueMetricsInterceptor, QueuedInput, Removal,
+    State,
 };
 
 use crate::support::*;
@@ -16,8 +16,7 @@ use crate::support::*;
 fn logged(work: impl FnOnce()) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     let writer = Arc::new(file.reopen().unwrap());
-    let subscriber =
-        tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(writer.clone());
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(writer.clone());
     tracing::subscriber::with_default(subscriber.finish(), work);
     (&*writer).flush().unwrap();
     std::fs::read_to_string(file.path()).unwrap()
@@ -25,18 +24,12 @@ fn logged(work: impl FnOnce()) -> String {
 
 #[test]
 fn listeners_and_the_interceptor_count_and_log_without_the_text() {
-    let (place, clock, counts) =
-        (Place::new(), ManualClock::new(), LoggingMessageQueueListener::new());
-    let builder = MessageQueueManager::builder()
-        .clock(clock.clone())
-        .reap_every(None)
-        .listener(counts.clone());
+    let (place, clock, counts) = (Place::new(), ManualClock::new(), LoggingMessageQueueListener::new());
+    let builder = MessageQueueManager::builder().clock(clock.clone()).reap_every(None).listener(counts.clone());
     let queue = builder.listener(|_: &Event| panic!("on purpose")).open(&place.file).unwrap();
     let interceptor = QueueMetricsInterceptor::new(&queue);
     // Another test's thread may be first to reach a log statement, and find nobody interested.
-    let _interested = tracing::Dispatch::new(
-        tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).finish(),
-    );
+    let _interested = tracing::Dispatch::new(tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).finish());
 
     let log = logged(|| {
         put(&queue, "secret secret");
@@ -44,11 +37,7 @@ fn listeners_and_the_interceptor_count_and_log_without_the_text() {
         interceptor.intercept(&id("main"), || {
             let uuids = put(&queue, "secret secret");
             queue.remove(uuids[0]).unwrap();
-            queue
-                .enqueue(
-                    QueuedInput::builder(&id("sub"), "secret").source("helper").build().unwrap(),
-                )
-                .unwrap();
+            queue.enqueue(QueuedInput::builder(&id("sub"), "secret").source("helper").build().unwrap()).unwrap();
             claim(&queue).ack().unwrap();
         });
     });
@@ -63,10 +52,7 @@ fn listeners_and_the_interceptor_count_and_log_without_the_text() {
         assert!(log.contains(expected), "{expected} is not in {log}");
     }
     assert!(!log.contains("secret"));
-    assert_eq!(
-        (counts.enqueued_count(), counts.drained_count(), counts.removed_count()),
-        (5, 3, 1)
-    );
+    assert_eq!((counts.enqueued_count(), counts.drained_count(), counts.removed_count()), (5, 3, 1));
 }
 
 #[test]
@@ -74,15 +60,10 @@ fn the_interceptor_counts_a_turn_that_panics_and_then_stops_listening() {
     let place = Place::new();
     let queue = place.open();
     let interceptor = QueueMetricsInterceptor::new(&queue);
-    let turn = || {
-        interceptor.intercept(&id("main"), || assert!(put(&queue, "a").is_empty(), "on purpose"))
-    };
+    let turn = || interceptor.intercept(&id("main"), || assert!(put(&queue, "a").is_empty(), "on purpose"));
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(turn)).is_err());
     put(&queue, "b");
-    assert_eq!(
-        (interceptor.executions_observed(), interceptor.enqueued_during_executions()),
-        (1, 1)
-    );
+    assert_eq!((interceptor.executions_observed(), interceptor.enqueued_during_executions()), (1, 1));
 }
 
 #[test]
@@ -105,10 +86,7 @@ fn the_background_reaper_reports_once_what_expired_while_nothing_ran() {
     let (place, clock) = (Place::new(), ManualClock::new());
     let builder = || MessageQueueManager::builder().clock(clock.clone());
     let ttl = Duration::from_secs(30 * 60);
-    let uuids = put(
-        &builder().policy(move |policy| policy.ttl = Some(ttl)).open(&place.file).unwrap(),
-        "a b",
-    );
+    let uuids = put(&builder().policy(move |policy| policy.ttl = Some(ttl)).open(&place.file).unwrap(), "a b");
     clock.advance(ttl);
 
     // Two reapers race for the same inputs.
@@ -122,16 +100,9 @@ fn the_background_reaper_reports_once_what_expired_while_nothing_ran() {
         builder().listener(listener).open(&place.file).unwrap()
     });
     for uuid in uuids {
-        assert_eq!(
-            events.recv_timeout(PATIENCE).unwrap(),
-            (uuid, Change::Removed(Removal::Expired), State::Expired)
-        );
+        assert_eq!(events.recv_timeout(PATIENCE).unwrap(), (uuid, Change::Removed(Removal::Expired), State::Expired));
     }
-    assert_eq!(
-        queues[0].policy().unwrap().ttl,
-        Some(ttl),
-        "opening without a policy keeps the stored one"
-    );
+    assert_eq!(queues[0].policy().unwrap().ttl, Some(ttl), "opening without a policy keeps the stored one");
     drop(queues);
     assert_eq!(Vec::from_iter(events), []);
 }

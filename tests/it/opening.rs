@@ -24,9 +24,7 @@ fn a_file_that_is_not_a_database_is_refused_unchanged() {
 #[test]
 fn a_bad_path_is_refused_with_its_cause() {
     let place = Place::new();
-    assert!(
-        refusal(place.folder.path().join("missing/agent.db")).contains("folder does not exist")
-    );
+    assert!(refusal(place.folder.path().join("missing/agent.db")).contains("folder does not exist"));
     assert!(refusal(place.folder.path()).contains("folder or a device"));
     assert!(refusal(":memory:").contains("InMemoryRepository"));
     let missing = SqliteRepository::options().create(false).open(&place.file).unwrap_err();
@@ -46,10 +44,7 @@ fn a_newer_schema_is_refused_unchanged_even_with_a_wal() {
         drop(db);
         let contents = || [fs::read(&place.file).ok(), fs::read(place.beside("-wal")).ok()];
         let before = contents();
-        assert!(matches!(
-            MessageQueueManager::open(&place.file),
-            Err(Error::NewerSchema { found: 99, supported: 1 })
-        ));
+        assert!(matches!(MessageQueueManager::open(&place.file), Err(Error::NewerSchema { found: 99, supported: 1 })));
         assert!(contents() == before);
     }
 }
@@ -59,22 +54,14 @@ fn the_agents_own_tables_share_the_file() {
     let place = Place::new();
     place
         .sql()
-        .execute_batch(
-            "CREATE TABLE notes (text); INSERT INTO notes VALUES ('mine'); PRAGMA user_version = 7",
-        )
+        .execute_batch("CREATE TABLE notes (text); INSERT INTO notes VALUES ('mine'); PRAGMA user_version = 7")
         .unwrap();
     let queue = place.open();
     put(&queue, "a");
     claim(&queue).ack().unwrap();
     queue.reap().unwrap();
-    assert_eq!(
-        place.column("SELECT text || user_version FROM notes, pragma_user_version"),
-        ["mine7"]
-    );
-    assert_eq!(
-        place.column("SELECT name FROM sqlite_schema WHERE name NOT LIKE '%midturn_%'"),
-        ["notes"]
-    );
+    assert_eq!(place.column("SELECT text || user_version FROM notes, pragma_user_version"), ["mine7"]);
+    assert_eq!(place.column("SELECT name FROM sqlite_schema WHERE name NOT LIKE '%midturn_%'"), ["notes"]);
 }
 
 #[cfg(unix)]
@@ -113,17 +100,8 @@ mod unix {
     fn a_read_only_folder_or_file_is_named_as_the_cause() {
         // A copy, because another user may not be able to reach the build folder.
         let (place, tools) = (Place::new(), Place::new());
-        assert!(
-            Command::new("cp")
-                .arg(env!("CARGO_BIN_EXE_midturn"))
-                .arg(&tools.file)
-                .status()
-                .unwrap()
-                .success()
-        );
-        let chmod = |path: &std::path::Path, mode| {
-            fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap()
-        };
+        assert!(Command::new("cp").arg(env!("CARGO_BIN_EXE_midturn")).arg(&tools.file).status().unwrap().success());
+        let chmod = |path: &std::path::Path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
         let enqueue = |file: &std::path::Path| {
             let mut command = Command::new(&tools.file);
             unprivileged().map(|user| command.uid(user).gid(user));
@@ -132,8 +110,7 @@ mod unix {
         put(&place.open(), "a");
         chmod(tools.folder.path(), 0o755);
         chmod(place.folder.path(), 0o555);
-        enqueue(&place.beside(".new"))
-            .fails(1, "cannot create a file in its folder: Permission denied");
+        enqueue(&place.beside(".new")).fails(1, "cannot create a file in its folder: Permission denied");
         chmod(&place.file, 0o666);
         enqueue(&place.file).fails(1, "its folder is read-only");
         chmod(&place.file, 0o444);

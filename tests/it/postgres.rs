@@ -12,10 +12,7 @@ use crate::support::*;
 const SAVE: &str = "INSERT INTO transcript (uuid) VALUES ('a')";
 
 fn open(server: &Server) -> MessageQueueManager {
-    MessageQueueManager::builder()
-        .reap_every(None)
-        .build(PostgresRepository::connect(&server.url()).unwrap())
-        .unwrap()
+    MessageQueueManager::builder().reap_every(None).build(PostgresRepository::connect(&server.url()).unwrap()).unwrap()
 }
 
 fn start() -> (Server, MessageQueueManager) {
@@ -46,10 +43,7 @@ fn four_processes_create_the_tables_at_once_and_never_run_two_turns() {
 fn killing_a_process_frees_what_it_held() {
     let (server, queue) = start();
     processes::holder(&server.url(), &queue).kill();
-    assert!(
-        queue.wait_and_claim(&main_filter(), Priority::Next, PATIENCE).unwrap().inputs()[0]
-            .is_repeat()
-    );
+    assert!(queue.wait_and_claim(&main_filter(), Priority::Next, PATIENCE).unwrap().inputs()[0].is_repeat());
     assert!(queue.begin_turn(&id("main")).unwrap().unwrap().is_resumed());
 }
 
@@ -73,8 +67,7 @@ fn agents_outlive_a_crash_of_the_server_and_lose_nothing() {
         for which in (0..2).cycle().take(2 * times) {
             let lines = agents.running[which].until(text);
             for error in agents.note(lines) {
-                let is_clear =
-                    ["PostgreSQL", "no longer held"].iter().any(|cause| error.contains(cause));
+                let is_clear = ["PostgreSQL", "no longer held"].iter().any(|cause| error.contains(cause));
                 assert!(is_clear && !error.contains(PASSWORD), "{error}");
             }
         }
@@ -97,10 +90,7 @@ fn an_owner_whose_connection_was_cut_cannot_settle() {
     let mut turn = queue.next_turn(id("main"), PATIENCE).unwrap().unwrap();
     let cut = "SELECT pg_terminate_backend(pid, 60000) FROM pg_locks WHERE locktype = 'advisory'";
     server.client().batch_execute(cut).unwrap();
-    assert!(matches!(
-        turn.take_seed().ack_with(|db: &mut Client| db.batch_execute(SAVE)),
-        Err(Error::ClaimLost)
-    ));
+    assert!(matches!(turn.take_seed().ack_with(|db: &mut Client| db.batch_execute(SAVE)), Err(Error::ClaimLost)));
     assert!(matches!(turn.signal().check(), Err(Error::TurnLost)));
     assert!(matches!(turn.finish(), Err(Error::TurnLost)));
     claim(&queue).ack_with(|db: &mut Client| db.batch_execute(SAVE)).unwrap();
@@ -114,19 +104,13 @@ fn a_failed_connection_names_its_cause_and_never_the_password() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let refusal = |url: &str, cause| {
         let error = PostgresRepository::connect(url).unwrap_err();
-        assert!(
-            error.to_string().contains(cause) && !format!("{error} {error:?}").contains("horse"),
-            "{error}"
-        );
+        assert!(error.to_string().contains(cause) && !format!("{error} {error:?}").contains("horse"), "{error}");
     };
     refusal(&server.url().replace("battery", "wrong"), "password authentication failed");
     refusal(&server.url().replace("correct-", "correct@"), "percent-encoded");
     refusal("host=127.0.0.1 user=midturn password=correct horse=battery", "key=value");
     let port = silent.local_addr().unwrap().port();
-    refusal(
-        &format!("postgresql://midturn:horse@127.0.0.1:{port}/x?connect_timeout=1"),
-        "did not answer",
-    );
+    refusal(&format!("postgresql://midturn:horse@127.0.0.1:{port}/x?connect_timeout=1"), "did not answer");
     assert!(!format!("{:?}", PostgresRepository::connect(&server.url())).contains("horse"));
     server.client().batch_execute("UPDATE midturn_schema SET version = 99").unwrap();
     refusal(&server.url(), "schema version 99");
@@ -140,9 +124,7 @@ fn sql_that_fails_or_ends_the_transaction_changes_nothing() {
     let (server, queue) = start();
     put(&queue, "a");
     for attempt in ["SELECT 1 / 0", "COMMIT", "ROLLBACK", "ROLLBACK; BEGIN"] {
-        let work = |db: &mut Client| {
-            Ok::<_, Error>([SAVE, attempt, SAVE].map(|sql| db.batch_execute(sql).is_ok()))
-        };
+        let work = |db: &mut Client| Ok::<_, Error>([SAVE, attempt, SAVE].map(|sql| db.batch_execute(sql).is_ok()));
         assert!(matches!(claim(&queue).ack_with(work), Err(Error::AckWith(_))), "{attempt}");
         assert_eq!((transcript(&server), queue.size().unwrap()), (vec![], 1), "{attempt}");
     }
@@ -176,19 +158,14 @@ fn waiting_input_moves_from_a_file_in_order_and_shows_in_the_views() {
     }
 
     server.client().batch_execute("DELETE FROM midturn_inputs WHERE priority > 0").unwrap();
-    assert_eq!(
-        (new.size().unwrap(), new.check().unwrap()),
-        (expected.len().div_ceil(3) as u64, vec![])
-    );
+    assert_eq!((new.size().unwrap(), new.check().unwrap()), (expected.len().div_ceil(3) as u64, vec![]));
 }
 
 include!("../fixtures/move_input.rs");
 
 #[test]
 fn the_docs_show_the_code_that_is_tested() {
-    assert!(
-        include_str!("../../docs/postgres.md").contains(include_str!("../fixtures/move_input.rs"))
-    );
+    assert!(include_str!("../../docs/postgres.md").contains(include_str!("../fixtures/move_input.rs")));
 }
 
 #[test]
@@ -197,12 +174,8 @@ fn the_async_wrappers_keep_it_off_the_runtime_even_at_shutdown() -> midturn::Res
     let ((server, queue), filter) = (start(), main_filter());
     let queue = midturn::tokio::MessageQueueManager::from(queue);
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let both = async {
-        tokio::try_join!(
-            queue.wait_and_claim(&filter, Priority::Next, PATIENCE),
-            queue.enqueue(input("a"))
-        )
-    };
+    let both =
+        async { tokio::try_join!(queue.wait_and_claim(&filter, Priority::Next, PATIENCE), queue.enqueue(input("a"))) };
     let (held, _) = runtime.block_on(both)?;
     runtime.spawn(async move {
         let _last_handles = (held, queue);

@@ -30,15 +30,9 @@ fn a_killed_holders_claim_returns_at_once_while_its_child_lives() {
     let place = Place::new();
     let queue = place.open();
     let mut holder = holder(place.location(), &queue);
-    assert_eq!(
-        place.column("SELECT holder_pid FROM midturn_contexts"),
-        [holder.child.id().to_string()]
-    );
+    assert_eq!(place.column("SELECT holder_pid FROM midturn_contexts"), [holder.child.id().to_string()]);
     holder.kill();
-    assert_eq!(
-        claim(&queue).inputs().iter().map(QueuedInput::is_repeat).collect::<Vec<_>>(),
-        [true]
-    );
+    assert_eq!(claim(&queue).inputs().iter().map(QueuedInput::is_repeat).collect::<Vec<_>>(), [true]);
     assert!(queue.begin_turn(&id("main")).unwrap().unwrap().is_resumed());
     // Only the child still has this pipe open, so the write shows that it is alive.
     holder.say("");
@@ -68,9 +62,7 @@ fn all_at_once(mut actors: Vec<Process>) -> Vec<String> {
 }
 
 pub fn create_and_drain_together(location: &str, count: usize) {
-    let drained = all_at_once(
-        (0..count).map(|name| Process::actor(location, &["crowd", &name.to_string()])).collect(),
-    );
+    let drained = all_at_once((0..count).map(|name| Process::actor(location, &["crowd", &name.to_string()])).collect());
     assert_eq!((drained.len(), BTreeSet::from_iter(&drained).len()), (count * 20, count * 20));
 }
 
@@ -88,8 +80,7 @@ fn sixteen_processes_create_one_file_at_once_and_drain_it() {
 fn two_processes_racing_at_the_cap_never_pass_it() {
     let place = Place::new();
     place.open().update_policy(|policy| policy.cap = Some(150)).unwrap();
-    let depths =
-        all_at_once(Vec::from([(); 2].map(|()| Process::actor(place.location(), &["fill"]))));
+    let depths = all_at_once(Vec::from([(); 2].map(|()| Process::actor(place.location(), &["fill"]))));
     let mut depths: Vec<u64> = depths.iter().map(|depth| depth.parse().unwrap()).collect();
     depths.sort_unstable();
     assert_eq!(depths, Vec::from_iter(1..=150));
@@ -102,10 +93,7 @@ fn an_input_that_crashes_every_consumer_dies_and_its_neighbours_are_delivered() 
     let poison = put(&queue, "a poison b")[1];
     let mut command = example("test-actor");
     command.current_dir(place.folder.path()).args([place.location(), "choke"]);
-    assert_eq!(
-        Vec::from_iter((0..8).flat_map(|_| Process::start(&mut command).rest().0)),
-        ["a", "b"]
-    );
+    assert_eq!(Vec::from_iter((0..8).flat_map(|_| Process::start(&mut command).rest().0)), ["a", "b"]);
     assert_eq!(queue.status(poison).unwrap().unwrap().state, State::Dead);
 }
 
@@ -115,16 +103,7 @@ fn a_faulty_repository_aborts_the_process_around_the_chosen_commit() {
         let place = Place::new();
         let mut command = example("test-actor");
         assert_eq!(
-            finish(
-                command.current_dir(place.folder.path()).args([
-                    place.location(),
-                    "abort",
-                    when,
-                    "2"
-                ]),
-                b""
-            )
-            .code,
+            finish(command.current_dir(place.folder.path()).args([place.location(), "abort", when, "2"]), b"").code,
             None
         );
         assert_eq!(texts(&place.open().snapshot().unwrap()).concat(), stored);
@@ -134,13 +113,11 @@ fn a_faulty_repository_aborts_the_process_around_the_chosen_commit() {
 /// After each round every process is idle, so all that was submitted must have been answered.
 pub fn race_submit_and_finish(location: &str, count: usize, rounds: usize) {
     let marker = Place::new();
-    let mut actors: Vec<_> =
-        (0..count).map(|_| Process::actor(location, &["race", marker.location()])).collect();
+    let mut actors: Vec<_> = (0..count).map(|_| Process::actor(location, &["race", marker.location()])).collect();
     for _ in 0..rounds {
         actors.iter_mut().for_each(|actor| actor.say("go"));
-        let answered = actors
-            .iter_mut()
-            .map(|actor| actor.line().expect("two turns at once").parse::<usize>().unwrap());
+        let answered =
+            actors.iter_mut().map(|actor| actor.line().expect("two turns at once").parse::<usize>().unwrap());
         assert_eq!(answered.sum::<usize>(), 3 * count);
     }
 }

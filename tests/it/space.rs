@@ -13,11 +13,7 @@ fn length(place: &Place, suffix: &str) -> u64 {
 
 /// Both files, read by another process so that this one keeps its locks.
 fn contents(place: &Place) -> String {
-    let output = std::process::Command::new("cat")
-        .arg(&place.file)
-        .arg(place.beside("-wal"))
-        .output()
-        .unwrap();
+    let output = std::process::Command::new("cat").arg(&place.file).arg(place.beside("-wal")).output().unwrap();
     String::from_utf8_lossy(&output.stdout).into()
 }
 
@@ -46,12 +42,7 @@ fn erased_text_leaves_the_files_while_its_neighbours_stay() {
     let queue = place.open();
     let mut waiting = Vec::new();
     for round in 0..20 {
-        let marked = |n| {
-            input(
-                &format!("<{round}.{n}>")
-                    .repeat(random.usize(1..if n % 10 == 0 { 600 } else { 60 })),
-            )
-        };
+        let marked = |n| input(&format!("<{round}.{n}>").repeat(random.usize(1..if n % 10 == 0 { 600 } else { 60 })));
         let batch: Vec<_> = (0..200).map(marked).collect();
         waiting.extend(queue.enqueue_all(batch).unwrap().iter().map(|receipt| receipt.uuid()));
         random.shuffle(&mut waiting);
@@ -60,14 +51,8 @@ fn erased_text_leaves_the_files_while_its_neighbours_stay() {
     }
     queue.reap().unwrap();
     let marks = |text: &str| -> std::collections::BTreeSet<String> {
-        let is_mark = |mark: &&str| {
-            mark.contains('.') && mark.split('.').all(|part| part.parse::<u8>().is_ok())
-        };
-        text.split('<')
-            .filter_map(|rest| Some(rest.split_once('>')?.0))
-            .filter(is_mark)
-            .map(Into::into)
-            .collect()
+        let is_mark = |mark: &&str| mark.contains('.') && mark.split('.').all(|part| part.parse::<u8>().is_ok());
+        text.split('<').filter_map(|rest| Some(rest.split_once('>')?.0)).filter(is_mark).map(Into::into).collect()
     };
     let kept = marks(&texts(&queue.snapshot().unwrap()).concat());
     assert_eq!(Vec::from_iter(marks(&contents(&place)).difference(&kept)), [""; 0]);
@@ -117,13 +102,8 @@ fn a_backup_taken_during_writes_holds_a_consistent_queue() {
     let queue = place.open();
     // Inputs come and go in threes, so any other count is half a transaction.
     let three = || queue.enqueue_all(vec![input("a"), input("b"), input("c")]).unwrap();
-    let churn = || {
-        drop((
-            three(),
-            three(),
-            queue.claim(&main_filter().limit(3), Priority::Next).unwrap().ack().unwrap(),
-        ))
-    };
+    let churn =
+        || drop((three(), three(), queue.claim(&main_filter().limit(3), Priority::Next).unwrap().ack().unwrap()));
     churn();
     during(2, churn, || {
         for number in 0..10 {

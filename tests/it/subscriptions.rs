@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
 use midturn::{
-    ContextId, InMemoryRepository, MessageQueueManager, MessageQueueRepository, PostgresRepository,
-    QueuedInput, SqliteRepository,
+    ContextId, InMemoryRepository, MessageQueueManager, MessageQueueRepository, PostgresRepository, QueuedInput,
+    SqliteRepository,
 };
 
 use crate::support::*;
@@ -17,10 +17,7 @@ fn subscribe(repository: &impl MessageQueueRepository) -> Receiver<Option<Contex
     changes
 }
 
-fn tells_of_inserts_and_announcements(
-    changes: &Receiver<Option<ContextId>>,
-    other: impl MessageQueueRepository,
-) {
+fn tells_of_inserts_and_announcements(changes: &Receiver<Option<ContextId>>, other: impl MessageQueueRepository) {
     let queue = MessageQueueManager::new(other).unwrap();
     queue.enqueue(QueuedInput::builder(&id("first"), "a").build().unwrap()).unwrap();
     assert_eq!(changes.recv_timeout(PATIENCE), Ok(Some(id("first"))));

@@ -14,12 +14,9 @@ impl workload::Queue for Peer {
     fn open(file: &std::path::Path, power_safe: bool) -> Self {
         let database = Database::open(file).unwrap();
         if power_safe {
-            database
-                .with_conn(|connection| connection.execute_batch("PRAGMA synchronous = FULL"))
-                .unwrap();
+            database.with_conn(|connection| connection.execute_batch("PRAGMA synchronous = FULL")).unwrap();
         }
-        let queues =
-            (0..8).map(|n| database.queue(&format!("agent-{n}"), QueueOpts::default())).collect();
+        let queues = (0..8).map(|n| database.queue(&format!("agent-{n}"), QueueOpts::default())).collect();
         Self { _database: database, queues }
     }
 

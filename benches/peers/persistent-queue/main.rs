@@ -12,8 +12,7 @@ impl workload::Queue for Peer {
 
     fn open(file: &std::path::Path, _: bool) -> Self {
         let builder = Builder::new(RedbStore::open(file).unwrap()).capacity(usize::MAX);
-        let (producer, consumer) =
-            builder.durability(Durability::Group).durable_acks(true).open().unwrap();
+        let (producer, consumer) = builder.durability(Durability::Group).durable_acks(true).open().unwrap();
         Self(producer, Mutex::new(consumer))
     }
 

@@ -51,8 +51,7 @@ impl MessageQueueRepository for InMemoryRepository {
     }
 
     fn write(&self, _: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
-        let mut tx =
-            Tx::new(self, self.shared.tables.write().unwrap_or_else(PoisonError::into_inner));
+        let mut tx = Tx::new(self, self.shared.tables.write().unwrap_or_else(PoisonError::into_inner));
         if !work(&mut tx) {
             tx.roll_back();
             return Ok(());

@@ -66,11 +66,7 @@ impl Tables {
         }
     }
 
-    pub fn set_content(
-        &mut self,
-        sequence: u64,
-        content: Option<Content<'static>>,
-    ) -> Option<Content<'static>> {
+    pub fn set_content(&mut self, sequence: u64, content: Option<Content<'static>>) -> Option<Content<'static>> {
         match content {
             Some(content) => self.contents.insert(sequence, content),
             None => self.contents.remove(&sequence),
@@ -96,9 +92,5 @@ impl Tables {
 }
 
 pub fn count(tiers: &Tiers, state: State) -> u64 {
-    Priority::ALL
-        .iter()
-        .filter_map(|&priority| tiers.get(&(state, priority)))
-        .map(|set| set.len() as u64)
-        .sum()
+    Priority::ALL.iter().filter_map(|&priority| tiers.get(&(state, priority))).map(|set| set.len() as u64).sum()
 }

@@ -10,8 +10,7 @@ use crate::backend::Stirred;
 use crate::error::Result;
 use crate::model::{ContextId, Contexts, State};
 use crate::repository::{
-    Content, ContextRow, ContextScan, Control, Millis, OwnerId, ReadTx, Row, Scan, Settings,
-    WriteTx,
+    Content, ContextRow, ContextScan, Control, Millis, OwnerId, ReadTx, Row, Scan, Settings, WriteTx,
 };
 use crate::sync::lock;
 
@@ -30,10 +29,7 @@ impl<'a, G: Deref<Target = Tables>> Tx<'a, G> {
         Self { repository, tables, undo: Vec::new(), stirred: Stirred::new() }
     }
 
-    fn rows<'s>(
-        &'s self,
-        sequences: impl Iterator<Item = u64> + 's,
-    ) -> impl Iterator<Item = &'s Row> {
+    fn rows<'s>(&'s self, sequences: impl Iterator<Item = u64> + 's) -> impl Iterator<Item = &'s Row> {
         sequences.filter_map(|sequence| self.tables.rows.get(&sequence))
     }
 
@@ -73,34 +69,29 @@ impl<G: Deref<Target = Tables>> ReadTx for Tx<'_, G> {
 
     fn scan(&mut self, scan: Scan<'_>, limit: usize) -> Result<Vec<Row>> {
         let tables = &*self.tables;
-        let rows: Box<dyn Iterator<Item = &Row>> = match scan {
-            Scan::Tier { contexts, state, priority, after, skip_paused } => {
-                let tiers = match contexts {
-                    Contexts::One(id) => tables.by_context.get(id),
-                    _ => Some(&tables.by_tier),
-                };
-                let tier = tiers.and_then(|tiers| tiers.get(&(state, priority)));
-                let sequences =
-                    tier.into_iter().flat_map(move |tier| tier.range((Excluded(after), Unbounded)));
-                let is_paused =
-                    |id| tables.controls.get(id).is_some_and(|control| control.paused.is_some());
-                Box::new(self.rows(sequences.copied()).filter(move |row| {
-                    contexts.contains(&row.context) && !(skip_paused && is_paused(&row.context))
-                }))
-            }
-            Scan::History { contexts, after } => {
-                let later = tables.rows.range((Excluded(after), Unbounded)).map(|(_, row)| row);
-                Box::new(
-                    later.filter(|row| !row.state.is_live() && contexts.contains(&row.context)),
-                )
-            }
-            Scan::Overdue(now) => Box::new(self.overdue_rows(now)),
-            Scan::Prunable(before) => {
-                Box::new(self.rows(
-                    tables.by_age.range(..=(before, u64::MAX)).map(|&(_, sequence)| sequence),
-                ))
-            }
-        };
+        let rows: Box<dyn Iterator<Item = &Row>> =
+            match scan {
+                Scan::Tier { contexts, state, priority, after, skip_paused } => {
+                    let tiers = match contexts {
+                        Contexts::One(id) => tables.by_context.get(id),
+                        _ => Some(&tables.by_tier),
+                    };
+                    let tier = tiers.and_then(|tiers| tiers.get(&(state, priority)));
+                    let sequences = tier.into_iter().flat_map(move |tier| tier.range((Excluded(after), Unbounded)));
+                    let is_paused = |id| tables.controls.get(id).is_some_and(|control| control.paused.is_some());
+                    Box::new(self.rows(sequences.copied()).filter(move |row| {
+                        contexts.contains(&row.context) && !(skip_paused && is_paused(&row.context))
+                    }))
+                }
+                Scan::History { contexts, after } => {
+                    let later = tables.rows.range((Excluded(after), Unbounded)).map(|(_, row)| row);
+                    Box::new(later.filter(|row| !row.state.is_live() && contexts.contains(&row.context)))
+                }
+                Scan::Overdue(now) => Box::new(self.overdue_rows(now)),
+                Scan::Prunable(before) => {
+                    Box::new(self.rows(tables.by_age.range(..=(before, u64::MAX)).map(|&(_, sequence)| sequence)))
+                }
+            };
         Ok(rows.take(limit).cloned().collect())
     }
 
@@ -111,42 +102,23 @@ impl<G: Deref<Target = Tables>> ReadTx for Tx<'_, G> {
     fn contexts(&mut self, scan: ContextScan<'_>, now: Millis) -> Result<Vec<ContextRow>> {
         let tables = &*self.tables;
         if let ContextScan::Line { contexts, max_priority, after, limit } = scan {
-            let line = tables
-                .by_ticket
-                .iter()
-                .filter(|(ticket, id)| *ticket > after && contexts.contains(id));
-            let is_urgent_enough = |row: &ContextRow| {
-                row.control.place.is_some_and(|place| place.priority <= max_priority)
-            };
-            return Ok(line
-                .map(|(_, id)| self.context_row(id, now))
-                .filter(is_urgent_enough)
-                .take(limit)
-                .collect());
+            let line = tables.by_ticket.iter().filter(|(ticket, id)| *ticket > after && contexts.contains(id));
+            let is_urgent_enough =
+                |row: &ContextRow| row.control.place.is_some_and(|place| place.priority <= max_priority);
+            return Ok(line.map(|(_, id)| self.context_row(id, now)).filter(is_urgent_enough).take(limit).collect());
         }
         let limit = if let ContextScan::Deeper { limit, .. } = scan { limit } else { usize::MAX };
         let ids: BTreeSet<_> = tables.by_context.keys().chain(tables.controls.keys()).collect();
         let is_wanted = |row: &ContextRow| {
-            let live = row.claimed
-                + tables.by_context.get(&row.id).map_or(0, |tiers| count(tiers, State::Pending));
+            let live = row.claimed + tables.by_context.get(&row.id).map_or(0, |tiers| count(tiers, State::Pending));
             let control = &row.control;
             match scan {
                 ContextScan::Held => row.claimed > 0 || control.turn.is_some(),
                 ContextScan::Deeper { depth, .. } => live > depth.max(row.claimed),
-                _ => {
-                    live > 0
-                        || control.turn.is_some()
-                        || control.unfinished
-                        || control.paused.is_some()
-                }
+                _ => live > 0 || control.turn.is_some() || control.unfinished || control.paused.is_some(),
             }
         };
-        Ok(ids
-            .into_iter()
-            .map(|id| self.context_row(id, now))
-            .filter(is_wanted)
-            .take(limit)
-            .collect())
+        Ok(ids.into_iter().map(|id| self.context_row(id, now)).filter(is_wanted).take(limit).collect())
     }
 
     fn last_ticket(&mut self) -> Result<u64> {
@@ -154,8 +126,7 @@ impl<G: Deref<Target = Tables>> ReadTx for Tx<'_, G> {
     }
 
     fn live(&mut self) -> Result<u64> {
-        Ok(count(&self.tables.by_tier, State::Pending)
-            + count(&self.tables.by_tier, State::Claimed))
+        Ok(count(&self.tables.by_tier, State::Pending) + count(&self.tables.by_tier, State::Claimed))
     }
 
     fn overdue(&mut self, now: Millis) -> Result<u64> {
@@ -187,11 +158,7 @@ impl<G: DerefMut<Target = Tables>> Tx<'_, G> {
     }
 
     /// Calls a setter, and notes that calling it with what it replaced undoes that.
-    fn set<V: 'static>(
-        &mut self,
-        value: V,
-        setter: impl Fn(&mut Tables, V) -> V + 'static,
-    ) -> Result<()> {
+    fn set<V: 'static>(&mut self, value: V, setter: impl Fn(&mut Tables, V) -> V + 'static) -> Result<()> {
         let old = setter(&mut self.tables, value);
         self.undo.push(Box::new(move |tables| drop(setter(tables, old))));
         Ok(())
@@ -214,8 +181,7 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Tx<'_, G> {
     fn owner(&mut self) -> Result<(OwnerId, bool)> {
         let owner = self.repository.owner;
         let is_new = !self.tables.owners.contains(&owner);
-        self.set(true, move |tables, present| tables.set_owner(owner, present))
-            .map(|()| (owner, is_new))
+        self.set(true, move |tables, present| tables.set_owner(owner, present)).map(|()| (owner, is_new))
     }
 
     fn dismiss(&mut self, owner: OwnerId) -> Result<()> {

@@ -74,10 +74,8 @@ pub fn context(row: &postgres::Row) -> Result<ContextRow> {
         last_error: row.get("last_error"),
         retry_at: optional("retry_at"),
         suspended_until: optional("suspended_until"),
-        place: optional("place_ticket").map(|ticket| Place {
-            priority: priority(number("place_priority")),
-            ticket: ticket as u64,
-        }),
+        place: optional("place_ticket")
+            .map(|ticket| Place { priority: priority(number("place_priority")), ticket: ticket as u64 }),
         turn: optional("turn_owner").map(|owner| TurnRow {
             owner: OwnerId(owner),
             token: number("turn_token"),
@@ -105,11 +103,7 @@ impl<T> fmt::Debug for Private<T> {
 }
 
 impl<T: ToSql> ToSql for Private<T> {
-    fn to_sql(
-        &self,
-        kind: &Type,
-        out: &mut BytesMut,
-    ) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
         self.0.to_sql(kind, out)
     }
 

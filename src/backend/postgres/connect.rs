@@ -40,10 +40,7 @@ pub struct Connector {
 pub fn parse(url: &str) -> Result<Config> {
     let is_sound = |config: &Config| {
         !config.get_dbname().is_some_and(|name| name.contains('@'))
-            && !config
-                .get_hosts()
-                .iter()
-                .any(|host| matches!(host, Host::Tcp(name) if name.contains('@')))
+            && !config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(name) if name.contains('@')))
     };
     url.parse().ok().filter(is_sound).ok_or_else(|| {
         Error::Invalid(
@@ -82,14 +79,10 @@ impl Connector {
         let (sender, answer) = mpsc::channel();
         let Self { config, dial } = self.clone();
         let connect = move || {
-            let client =
-                dial(&config).and_then(|mut client| client.batch_execute(SESSION).map(|()| client));
+            let client = dial(&config).and_then(|mut client| client.batch_execute(SESSION).map(|()| client));
             drop(sender.send(client));
         };
-        std::thread::Builder::new()
-            .name("midturn-connect".into())
-            .spawn(connect)
-            .map_err(Error::storage)?;
+        std::thread::Builder::new().name("midturn-connect".into()).spawn(connect).map_err(Error::storage)?;
 
         let each = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
         let timeout = each.saturating_mul(self.config.get_hosts().len().max(1) as u32);
@@ -106,9 +99,7 @@ impl Connector {
             Some(Host::Tcp(name)) => name.clone(),
             #[cfg(unix)]
             Some(Host::Unix(folder)) => folder.display().to_string(),
-            None => {
-                self.config.get_hostaddrs().first().map(ToString::to_string).unwrap_or_default()
-            }
+            None => self.config.get_hostaddrs().first().map(ToString::to_string).unwrap_or_default(),
         };
         format!("PostgreSQL at {host}:{}", self.config.get_ports().first().unwrap_or(&5432))
     }

@@ -95,19 +95,12 @@ impl MessageQueueRepository for PostgresRepository {
 
     fn write(&self, how: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
         // Locking the row also writes to the log, so even a commit with no change is flushed.
-        macro_rules! begin {
-            ($($then:literal)?) => {
-                concat!("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SELECT FROM midturn_settings FOR UPDATE", $($then)?)
-            };
-        }
+        let begin = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SELECT FROM midturn_settings FOR UPDATE";
         let begin = match how {
-            Commit::Durable => begin!(),
-            Commit::Lazy => begin!("; SET LOCAL synchronous_commit = off"),
+            Commit::Durable => begin,
+            Commit::Lazy => &format!("{begin}; SET LOCAL synchronous_commit = off"),
         };
-        self.transact(
-            begin,
-            |tx| if work(tx) { tx.before_commit().map(|()| true) } else { Ok(false) },
-        )
+        self.transact(begin, |tx| if work(tx) { tx.before_commit().map(|()| true) } else { Ok(false) })
     }
 
     fn subscribe(&self, on_change: Waker) -> Result<()> {
@@ -118,12 +111,7 @@ impl MessageQueueRepository for PostgresRepository {
     fn check(&self) -> Result<Vec<String>> {
         let mut problems = Vec::new();
         self.transact("BEGIN READ ONLY", |tx| {
-            problems = tx
-                .session
-                .query(crate::backend::MISCOUNTED, &[])?
-                .iter()
-                .map(|row| row.get(0))
-                .collect();
+            problems = tx.session.query(crate::backend::MISCOUNTED, &[])?.iter().map(|row| row.get(0)).collect();
             Ok(false)
         })?;
         Ok(problems)
@@ -141,8 +129,6 @@ impl Drop for PostgresRepository {
 
 impl fmt::Debug for PostgresRepository {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PostgresRepository")
-            .field("location", &self.connector.location())
-            .finish_non_exhaustive()
+        f.debug_struct("PostgresRepository").field("location", &self.connector.location()).finish_non_exhaustive()
     }
 }

@@ -25,19 +25,14 @@ impl Subscription {
                 if let Ok(mut client) = listen(&connector) {
                     // Whatever happened before this moment went unheard.
                     on_change(None);
-                    while stopped.try_recv() == Err(TryRecvError::Empty)
-                        && relay(&mut client, &on_change)
-                    {}
+                    while stopped.try_recv() == Err(TryRecvError::Empty) && relay(&mut client, &on_change) {}
                 }
                 if stopped.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout) {
                     return;
                 }
             }
         };
-        let thread = thread::Builder::new()
-            .name("midturn-listen".into())
-            .spawn(work)
-            .map_err(Error::storage)?;
+        let thread = thread::Builder::new().name("midturn-listen".into()).spawn(work).map_err(Error::storage)?;
         Ok(Self(Some((stop, thread))))
     }
 }

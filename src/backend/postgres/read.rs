@@ -10,9 +10,7 @@ use super::session::{Params, Session};
 use crate::backend::{Stirred, Uncounted};
 use crate::error::{Error, Result};
 use crate::model::{ContextId, Contexts, Policy, State, time};
-use crate::repository::{
-    Content, ContextRow, ContextScan, Millis, OwnerId, ReadTx, Row, Scan, Settings,
-};
+use crate::repository::{Content, ContextRow, ContextScan, Millis, OwnerId, ReadTx, Row, Scan, Settings};
 
 pub struct Tx<'a> {
     pub repository: &'a PostgresRepository,
@@ -28,8 +26,7 @@ impl<'a> Tx<'a> {
 
     pub fn store_counts(&mut self) -> Result<()> {
         for (id, (pending, claimed)) in self.uncounted.take() {
-            self.session
-                .run("SELECT midturn_count($1, $2, $3)", &[&id.as_str(), &pending, &claimed])?;
+            self.session.run("SELECT midturn_count($1, $2, $3)", &[&id.as_str(), &pending, &claimed])?;
         }
         Ok(())
     }
@@ -47,9 +44,7 @@ impl<'a> Tx<'a> {
 impl ReadTx for Tx<'_> {
     fn settings(&mut self) -> Result<Settings> {
         let rows = self.session.query("SELECT * FROM midturn_settings WHERE id = 1", &[])?;
-        let row = rows
-            .first()
-            .ok_or_else(|| Error::Corrupt("the row of midturn_settings is missing".into()))?;
+        let row = rows.first().ok_or_else(|| Error::Corrupt("the row of midturn_settings is missing".into()))?;
         let optional = |name| row.get::<_, Option<i64>>(name);
         let policy = Policy {
             ttl: optional("ttl_ms").map(time::span),
@@ -92,10 +87,19 @@ impl ReadTx for Tx<'_> {
                 select_rows!(
                     "WHERE state || priority::text = $1 || $2::bigint::text AND sequence + 0 > $3 \
                      AND starts_with(context_id, $4) AND (NOT $5 OR context_id = $4) \
-                     AND (NOT $6 OR (SELECT paused FROM midturn_context_state WHERE context_id = i.context_id) IS NULL) \
+                     AND (NOT $6 OR \
+                     (SELECT paused FROM midturn_context_state WHERE context_id = i.context_id) IS NULL) \
                      ORDER BY sequence + 0 LIMIT $7"
                 ),
-                &[&state.name(), &(priority as i64), &(after as i64), &contexts.stem(), &matches!(contexts, Contexts::One(_)), &skip_paused, &limit],
+                &[
+                    &state.name(),
+                    &(priority as i64),
+                    &(after as i64),
+                    &contexts.stem(),
+                    &matches!(contexts, Contexts::One(_)),
+                    &skip_paused,
+                    &limit,
+                ],
             ),
             Scan::History { contexts: Contexts::One(id), after } => self.rows(
                 select_rows!(
@@ -116,16 +120,17 @@ impl ReadTx for Tx<'_> {
                 &[&now, &limit],
             ),
             Scan::Prunable(before) => self.rows(
-                select_rows!("WHERE state NOT IN ('pending', 'claimed', 'dead') AND changed_at <= $1 ORDER BY changed_at LIMIT $2"),
+                select_rows!(
+                    "WHERE state NOT IN ('pending', 'claimed', 'dead') AND changed_at <= $1 \
+                     ORDER BY changed_at LIMIT $2"
+                ),
                 &[&before, &limit],
             ),
         }
     }
 
     fn context(&mut self, id: &ContextId, now: Millis) -> Result<ContextRow> {
-        let found = self
-            .context_rows(select_contexts!("WHERE context_id = $2"), &[&now, &id.as_str()])?
-            .pop();
+        let found = self.context_rows(select_contexts!("WHERE context_id = $2"), &[&now, &id.as_str()])?.pop();
         Ok(found.unwrap_or_else(|| ContextRow::empty(id)))
     }
 
@@ -136,9 +141,18 @@ impl ReadTx for Tx<'_> {
                     "WHERE place_ticket > $2 AND place_priority <= $3 AND starts_with(context_id, $4) \
                      AND (NOT $5 OR context_id = $4) ORDER BY place_ticket LIMIT $6"
                 ),
-                &[&now, &(after as i64), &(max_priority as i64), &contexts.stem(), &matches!(contexts, Contexts::One(_)), &(limit as i64)],
+                &[
+                    &now,
+                    &(after as i64),
+                    &(max_priority as i64),
+                    &contexts.stem(),
+                    &matches!(contexts, Contexts::One(_)),
+                    &(limit as i64),
+                ],
             ),
-            ContextScan::Held => self.context_rows(select_contexts!("WHERE claimed > 0 OR turn_owner IS NOT NULL"), &[&now]),
+            ContextScan::Held => {
+                self.context_rows(select_contexts!("WHERE claimed > 0 OR turn_owner IS NOT NULL"), &[&now])
+            }
             ContextScan::Deeper { depth, limit } => self.context_rows(
                 select_contexts!("WHERE pending > 0 AND pending + claimed > $2 LIMIT $3"),
                 &[&now, &(depth as i64), &i64::try_from(limit).unwrap_or(i64::MAX)],
@@ -169,28 +183,17 @@ impl ReadTx for Tx<'_> {
     }
 
     fn census(&mut self) -> Result<BTreeMap<State, u64>> {
-        let rows =
-            self.session.query("SELECT state, count(*) FROM midturn_inputs GROUP BY state", &[])?;
-        rows.iter()
-            .map(|row| Ok((row.get::<_, &str>(0).parse()?, row.get::<_, i64>(1) as u64)))
-            .collect()
+        let rows = self.session.query("SELECT state, count(*) FROM midturn_inputs GROUP BY state", &[])?;
+        rows.iter().map(|row| Ok((row.get::<_, &str>(0).parse()?, row.get::<_, i64>(1) as u64))).collect()
     }
 
     fn owners(&mut self) -> Result<Vec<OwnerId>> {
-        Ok(self
-            .session
-            .query("SELECT owner FROM midturn_owners", &[])?
-            .iter()
-            .map(|row| OwnerId(row.get(0)))
-            .collect())
+        Ok(self.session.query("SELECT owner FROM midturn_owners", &[])?.iter().map(|row| OwnerId(row.get(0))).collect())
     }
 
     /// A shared lock, so that two probes do not see each other. A connection could retake its own
     /// lock, but the owner's connection never probes.
     fn is_alive(&mut self, owner: OwnerId) -> Result<bool> {
-        Ok(self
-            .session
-            .number("SELECT pg_try_advisory_xact_lock_shared($1)::int::bigint", &[&owner.0])?
-            == 0)
+        Ok(self.session.number("SELECT pg_try_advisory_xact_lock_shared($1)::int::bigint", &[&owner.0])? == 0)
     }
 }

@@ -20,16 +20,12 @@ pub fn migrate(client: &mut Client) -> Result<()> {
         return Err(Error::Invalid("the database's encoding is not UTF8".into()));
     }
     let version: i32 = match found.get(1) {
-        true => {
-            client.query_one("SELECT version FROM midturn_schema", &[]).map_err(translate)?.get(0)
-        }
+        true => client.query_one("SELECT version FROM midturn_schema", &[]).map_err(translate)?.get(0),
         false => 0,
     };
     for migration in migrations_after(version as u32, MIGRATIONS)? {
         client.batch_execute(migration).map_err(translate)?;
-        client
-            .batch_execute("UPDATE midturn_schema SET version = version + 1")
-            .map_err(translate)?;
+        client.batch_execute("UPDATE midturn_schema SET version = version + 1").map_err(translate)?;
     }
     Ok(())
 }

@@ -22,8 +22,7 @@ impl Tx<'_> {
             1..=MOST_NOTIFICATIONS => self.stirred.iter().map(ContextId::as_str).collect(),
             _ => vec![""],
         };
-        self.session
-            .run("SELECT pg_notify('midturn', id) FROM unnest($1::text[]) AS id", &[&contexts])
+        self.session.run("SELECT pg_notify('midturn', id) FROM unnest($1::text[]) AS id", &[&contexts])
     }
 }
 
@@ -38,8 +37,7 @@ impl WriteTx for Tx<'_> {
                 held.insert((owner, client)).0
             }
         };
-        let sql =
-            "INSERT INTO midturn_owners VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING 1::bigint";
+        let sql = "INSERT INTO midturn_owners VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING 1::bigint";
         Ok((owner, self.session.number(sql, &[&owner.0, &i64::from(std::process::id())])? > 0))
     }
 
@@ -105,7 +103,12 @@ impl WriteTx for Tx<'_> {
     fn set_content(&mut self, sequence: u64, content: &Content<'_>) -> Result<()> {
         self.session.run(
             "UPDATE midturn_inputs SET text = $2, metadata = $3, attachments = $4 WHERE sequence = $1",
-            &[&(sequence as i64), &Private(content.text.as_bytes()), &Private(&content.metadata), &Private(&content.attachments)],
+            &[
+                &(sequence as i64),
+                &Private(content.text.as_bytes()),
+                &Private(&content.metadata),
+                &Private(&content.attachments),
+            ],
         )
     }
 
@@ -177,12 +180,8 @@ impl WriteTx for Tx<'_> {
         self.session.batch(&format!("{fence}; {AS_THE_CALLER_EXPECTS}"))?;
         work(&mut self.session.client);
         match self.session.client.batch_execute("CLOSE midturn_fence") {
-            Err(error)
-                if error.code().is_some_and(|code| matches!(code.code(), "34000" | "25P02")) =>
-            {
-                Err(Error::AckWith(Arc::new(std::io::Error::other(
-                    "its SQL ended or aborted the transaction",
-                ))))
+            Err(error) if error.code().is_some_and(|code| matches!(code.code(), "34000" | "25P02")) => {
+                Err(Error::AckWith(Arc::new(std::io::Error::other("its SQL ended or aborted the transaction"))))
             }
             closed => closed.map_err(translate),
         }

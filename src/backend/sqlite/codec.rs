@@ -74,8 +74,7 @@ fn priority(number: usize) -> Option<Priority> {
 pub fn row(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Result<Row> {
     let mut columns = Columns::of(row);
     let sequence = columns.get();
-    let context =
-        |id: &str| known.filter(|known| known.as_str() == id).cloned().or_else(|| id.parse().ok());
+    let context = |id: &str| known.filter(|known| known.as_str() == id).cloned().or_else(|| id.parse().ok());
     Ok(Row {
         sequence,
         uuid: columns.text(|text| text.parse().ok()).unwrap_or(Uuid::from_u64_pair(0, sequence)),
@@ -84,9 +83,7 @@ pub fn row(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Result<Row> {
         is_command: columns.get(),
         enqueued_at: columns.get(),
         ttl: columns.get::<Option<u64>>().map(Duration::from_millis),
-        priority: columns
-            .read(|value| priority(usize::column_result(value).ok()?))
-            .unwrap_or(Priority::Later),
+        priority: columns.read(|value| priority(usize::column_result(value).ok()?)).unwrap_or(Priority::Later),
         state: columns.text(|text| text.parse().ok()).unwrap_or(State::Dead),
         changed_at: columns.get(),
         expires_at: columns.get(),
@@ -116,8 +113,7 @@ pub fn context(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Option<Con
             .map(|(priority, ticket)| Place { priority, ticket }),
         turn: {
             let owner = columns.get::<Option<i64>>().map(OwnerId);
-            let (token, since, command, stopped) =
-                (columns.get(), columns.get(), columns.get(), columns.get());
+            let (token, since, command, stopped) = (columns.get(), columns.get(), columns.get(), columns.get());
             owner.map(|owner| TurnRow { owner, token, since, command, stopped })
         },
     };

@@ -30,9 +30,7 @@ pub fn open(path: &Path, options: &SqliteOptions) -> Result<(Connection, PathBuf
     let connection = loop {
         // Switching to WAL does not wait for other connections, whatever the busy timeout.
         match prepare(&canonical, options) {
-            Err(Error::Busy) if Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(2))
-            }
+            Err(Error::Busy) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(2)),
             Err(Error::Storage(cause)) => return Err(refuse(cause.to_string())),
             Err(Error::Corrupt(cause)) => return Err(refuse(cause)),
             other => break other?,
@@ -77,22 +75,14 @@ fn prepare(path: &Path, options: &SqliteOptions) -> Result<Connection> {
     let had_wal = files::beside(path, "-wal").exists();
     let connection = Connection::open_with_flags(path, FLAGS).map_err(translate)?;
     // Closing checkpoints, which would change a file that is being refused.
-    let keep_wal = |keep| {
-        connection
-            .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keep)
-            .map_err(translate)
-    };
+    let keep_wal = |keep| connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keep).map_err(translate);
     keep_wal(had_wal)?;
     if connection.is_readonly("main").map_err(translate)? {
         return Err(Error::storage("the file is read-only"));
     }
-    configure(&connection, options.busy_timeout).map_err(|error| {
-        match error.sqlite_extended_error_code() {
-            Some(rusqlite::ffi::SQLITE_READONLY_DIRECTORY) => {
-                Error::storage("its folder is read-only")
-            }
-            _ => translate(error),
-        }
+    configure(&connection, options.busy_timeout).map_err(|error| match error.sqlite_extended_error_code() {
+        Some(rusqlite::ffi::SQLITE_READONLY_DIRECTORY) => Error::storage("its folder is read-only"),
+        _ => translate(error),
     })?;
     if schema::version(&connection)? == 0 && !options.create {
         return Err(Error::storage("it holds no midturn queue"));
@@ -125,14 +115,10 @@ fn configure(connection: &Connection, busy_timeout: Duration) -> rusqlite::Resul
     // Without this, a bound LIMIT prepares its statement again on every run.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     // SQLite ignores a pragma that it does not know, so each is read back.
-    for (name, value) in
-        [("synchronous", 2), ("fullfsync", 1), ("secure_delete", 1), ("temp_store", 2)]
-    {
+    for (name, value) in [("synchronous", 2), ("fullfsync", 1), ("secure_delete", 1), ("temp_store", 2)] {
         connection.pragma_update(None, name, value)?;
         if connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0))? != value {
-            return Err(rusqlite::Error::InvalidParameterName(format!(
-                "PRAGMA {name} was ignored"
-            )));
+            return Err(rusqlite::Error::InvalidParameterName(format!("PRAGMA {name} was ignored")));
         }
     }
     Ok(())
@@ -145,10 +131,9 @@ pub fn pragma<T: rusqlite::types::FromSql>(connection: &Connection, pragma: &str
 pub type Readers = Arc<Pool<SqliteConnectionManager>>;
 
 pub fn readers(path: &Path, busy_timeout: Duration) -> Readers {
-    let manager =
-        SqliteConnectionManager::file(path).with_flags(FLAGS).with_init(move |connection| {
-            configure(connection, busy_timeout)?;
-            connection.execute_batch("PRAGMA cache_size = -1024")
-        });
+    let manager = SqliteConnectionManager::file(path).with_flags(FLAGS).with_init(move |connection| {
+        configure(connection, busy_timeout)?;
+        connection.execute_batch("PRAGMA cache_size = -1024")
+    });
     Arc::new(Pool::new(manager, busy_timeout))
 }

@@ -9,13 +9,9 @@ pub fn translate(error: rusqlite::Error) -> Error {
     match (failure.code, failure.extended_code.get()) {
         (ErrorCode::DatabaseBusy, _) => Error::Busy,
         (ErrorCode::DiskFull, _) => Error::DiskFull,
-        (ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase, _) => {
-            Error::Corrupt(error.to_string())
-        }
+        (ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase, _) => Error::Corrupt(error.to_string()),
         (_, ffi::SQLITE_IOERR_FSYNC | ffi::SQLITE_IOERR_DIR_FSYNC) => Error::SyncFailed,
-        (_, ffi::SQLITE_IOERR_SHORT_READ) => {
-            Error::Corrupt("a file is shorter than it should be".into())
-        }
+        (_, ffi::SQLITE_IOERR_SHORT_READ) => Error::Corrupt("a file is shorter than it should be".into()),
         _ => Error::storage(error),
     }
 }

@@ -46,8 +46,7 @@ impl Files {
             identities: [identify("")?, identify("-wal")?, identify("-shm")?],
             wal: beside(&database, "-wal"),
             folder: beside(&database, "-midturn"),
-            parent: Parent::of(&database)
-                .map_err(|error| from_io("open the database's folder", error))?,
+            parent: Parent::of(&database).map_err(|error| from_io("open the database's folder", error))?,
             database,
             checked: Mutex::new(None),
         })
@@ -79,9 +78,7 @@ impl Files {
     ) -> Result<u64> {
         match stat(path) {
             Ok((found, length)) if found == *identity => Ok(length),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(from_io("look at the database", error))
-            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(from_io("look at the database", error)),
             _ => {
                 *lock(&self.checked) = None;
                 Err(Error::FileMoved(path.clone()))

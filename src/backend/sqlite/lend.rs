@@ -18,9 +18,7 @@ pub struct Fence(Option<Arc<AtomicBool>>);
 
 impl Fence {
     pub fn new(connection: &Connection) -> Result<Self> {
-        connection
-            .set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)
-            .map_err(translate)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false).map_err(translate)?;
         Ok(Self(None))
     }
 
@@ -33,9 +31,7 @@ impl Fence {
         let is_up = Arc::new(AtomicBool::new(false));
         let up = is_up.clone();
         let authorize = move |context: AuthContext<'_>| match context.action {
-            AuthAction::Transaction { .. }
-            | AuthAction::Attach { .. }
-            | AuthAction::Pragma { .. }
+            AuthAction::Transaction { .. } | AuthAction::Attach { .. } | AuthAction::Pragma { .. }
                 if up.load(Ordering::Relaxed) && !is_harmless(&context.action) =>
             {
                 Authorization::Deny
@@ -46,17 +42,11 @@ impl Fence {
         // A conflict can still roll the transaction back. What runs after that must not commit.
         let up = is_up.clone();
         connection.commit_hook(Some(move || up.load(Ordering::Relaxed))).map_err(translate)?;
-        connection
-            .set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, true)
-            .map_err(translate)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, true).map_err(translate)?;
         Ok(is_up)
     }
 
-    pub fn around(
-        &mut self,
-        connection: &mut Connection,
-        work: &mut dyn FnMut(&mut dyn Any),
-    ) -> Result<()> {
+    pub fn around(&mut self, connection: &mut Connection, work: &mut dyn FnMut(&mut dyn Any)) -> Result<()> {
         let is_up = self.0.clone().map_or_else(|| Self::install(connection), Ok)?;
         let is_up = self.0.insert(is_up);
         // A savepoint can open a new transaction, so being in one afterwards proves nothing.
@@ -67,9 +57,7 @@ impl Fence {
         is_up.store(false, Ordering::Relaxed);
         match mark(connection, "RELEASE midturn_lent") {
             Ok(_) => Ok(()),
-            Err(_) => Err(Error::AckWith(Arc::new(std::io::Error::other(
-                "its SQL ended the transaction",
-            )))),
+            Err(_) => Err(Error::AckWith(Arc::new(std::io::Error::other("its SQL ended the transaction")))),
         }
     }
 }
@@ -79,6 +67,5 @@ impl Fence {
 fn is_harmless(action: &AuthAction<'_>) -> bool {
     let AuthAction::Pragma { pragma_name, pragma_value } = action else { return false };
     let is_own = |name: &&str| pragma_name.eq_ignore_ascii_case(name);
-    pragma_value.is_none()
-        || ["user_version", "table_info", "table_xinfo", "defer_foreign_keys"].iter().any(is_own)
+    pragma_value.is_none() || ["user_version", "table_info", "table_xinfo", "defer_foreign_keys"].iter().any(is_own)
 }

@@ -55,8 +55,7 @@ pub fn compact(writer: &mut Writer, owners: &Owners, now: bool) -> Result<bool> 
 
 fn is_due(writer: &Writer) -> bool {
     let Ok(wal) = fs::metadata(&writer.files.wal) else { return true };
-    let is_quiet =
-        wal.modified().ok().and_then(|time| time.elapsed().ok()).is_none_or(|age| age >= QUIET);
+    let is_quiet = wal.modified().ok().and_then(|time| time.elapsed().ok()).is_none_or(|age| age >= QUIET);
     if wal.len() == 0 {
         return false;
     }
@@ -91,9 +90,7 @@ pub fn check(connection: &Connection) -> Result<Vec<String>> {
         let sql = "SELECT context_id, hex(context_id) FROM midturn_context_state WHERE pending + claimed > 0";
         problems = query(connection, sql, (), |row| {
             let hex = || row.get::<_, String>(1).unwrap_or_default();
-            Ok(codec::context(row, None)
-                .is_none()
-                .then(|| format!("context x'{}' has an unreadable id", hex())))
+            Ok(codec::context(row, None).is_none().then(|| format!("context x'{}' has an unreadable id", hex())))
         })?;
     }
     if !problems.is_empty() {
@@ -106,10 +103,7 @@ pub fn check(connection: &Connection) -> Result<Vec<String>> {
 pub fn backup(connection: &Connection, to: &Path) -> Result<()> {
     let failed = |error| from_io(&format!("write {}", to.display()), error);
     if to.symlink_metadata().is_ok() {
-        return Err(Error::Invalid(format!(
-            "{} already exists; a backup never overwrites",
-            to.display()
-        )));
+        return Err(Error::Invalid(format!("{} already exists; a backup never overwrites", to.display())));
     }
     // An absolute path cannot be mistaken for a URI.
     let to = std::path::absolute(to).map_err(failed)?;

@@ -13,6 +13,7 @@ mod schema;
 mod search;
 mod sql;
 mod stat;
+mod turnstile;
 mod wal;
 mod write;
 mod writer;
@@ -55,11 +56,7 @@ pub struct SqliteOptions {
 
 impl Default for SqliteOptions {
     fn default() -> Self {
-        Self {
-            durability: Durability::default(),
-            busy_timeout: Duration::from_secs(10),
-            create: true,
-        }
+        Self { durability: Durability::default(), busy_timeout: Duration::from_secs(10), create: true }
     }
 }
 
@@ -141,8 +138,7 @@ impl MessageQueueRepository for SqliteRepository {
     }
 
     fn subscribe(&self, on_change: Waker) -> Result<()> {
-        *lock(&self.subscription) =
-            Some(Subscription::start(&self.files.folder, self.readers.clone(), on_change)?);
+        *lock(&self.subscription) = Some(Subscription::start(&self.files.folder, self.readers.clone(), on_change)?);
         Ok(())
     }
 
@@ -169,8 +165,6 @@ impl SqliteRepository {
 
 impl fmt::Debug for SqliteRepository {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SqliteRepository")
-            .field("path", &self.files.database)
-            .finish_non_exhaustive()
+        f.debug_struct("SqliteRepository").field("path", &self.files.database).finish_non_exhaustive()
     }
 }

@@ -71,16 +71,14 @@ struct Listener {
 impl Subscription {
     pub fn start(folder: &Path, readers: Readers, on_change: Waker) -> Result<Self> {
         let (last_input, last_news) = positions(&*readers.get()?)?;
-        let listener =
-            Arc::new(Mutex::new(Some(Listener { readers, on_change, last_input, last_news })));
+        let listener = Arc::new(Mutex::new(Some(Listener { readers, on_change, last_input, last_news })));
         let shared = listener.clone();
         let handler = move |event| {
             if let Some(listener) = lock(&shared).as_mut() {
                 listener.hear(event);
             }
         };
-        let config = Config::default()
-            .with_event_kinds(EventKindMask::MODIFY_DATA | EventKindMask::ACCESS_CLOSE);
+        let config = Config::default().with_event_kinds(EventKindMask::MODIFY_DATA | EventKindMask::ACCESS_CLOSE);
         let mut watcher = RecommendedWatcher::new(handler, config).map_err(Error::storage)?;
         watcher.watch(folder, RecursiveMode::NonRecursive).map_err(Error::storage)?;
         Ok(Self { _watcher: watcher, listener })
@@ -94,10 +92,7 @@ impl Drop for Subscription {
 }
 
 fn positions(connection: &Connection) -> Result<(u64, u64)> {
-    Ok((
-        number(connection, LAST_SEQUENCE, ())?,
-        number(connection, "SELECT max(id) FROM midturn_news", ())?,
-    ))
+    Ok((number(connection, LAST_SEQUENCE, ())?, number(connection, "SELECT max(id) FROM midturn_news", ())?))
 }
 
 impl Listener {

@@ -34,9 +34,7 @@ impl Owners {
     /// it under the write lock, or a sweep could delete the file before it is locked.
     pub fn own(&self) -> Result<OwnerId> {
         let mut own = lock(&self.own);
-        let is_gone = |path| {
-            self.files.parent.stat(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        };
+        let is_gone = |path| self.files.parent.stat(path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
         if let Some(held) = own.as_ref().filter(|held| !is_gone(&held.path)) {
             return Ok(held.id);
         }
@@ -55,12 +53,7 @@ impl Owners {
 
     /// Deletes the files of the dead. Call it under the write lock.
     pub fn sweep(&self) {
-        for path in fs::read_dir(&self.files.folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-        {
+        for path in fs::read_dir(&self.files.folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
             if is_owner_file(&path) && !is_locked(&path) {
                 let _ = fs::remove_file(path);
             }

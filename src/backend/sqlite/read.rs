@@ -12,9 +12,7 @@ use super::sql::{column, number, query, run};
 use crate::backend::Uncounted;
 use crate::error::{Error, Result};
 use crate::model::{ContextId, Policy, State, time};
-use crate::repository::{
-    Content, ContextRow, ContextScan, Millis, OwnerId, ReadTx, Row, Scan, Settings,
-};
+use crate::repository::{Content, ContextRow, ContextScan, Millis, OwnerId, ReadTx, Row, Scan, Settings};
 
 /// A transaction on a reading connection, or on the [writer](super::write::Session).
 pub struct Tx<'a, C> {
@@ -65,9 +63,9 @@ impl<C: Deref<Target = Connection>> ReadTx for Tx<'_, C> {
             Ok(Settings { policy, trim_due: row.get(6)? })
         };
         let settings = query(&self.connection, sql, (), |row| Ok(read(row).ok()))?.pop();
-        settings.filter(|settings| settings.policy.check().is_ok()).ok_or_else(|| {
-            Error::Corrupt("the row of midturn_settings is missing or unreadable".into())
-        })
+        settings
+            .filter(|settings| settings.policy.check().is_ok())
+            .ok_or_else(|| Error::Corrupt("the row of midturn_settings is missing or unreadable".into()))
     }
 
     fn row(&mut self, sequence: u64) -> Result<Option<Row>> {
@@ -82,11 +80,7 @@ impl<C: Deref<Target = Connection>> ReadTx for Tx<'_, C> {
         let sql = "SELECT short_text, NULL, NULL FROM midturn_inputs WHERE sequence = ?1 AND short_text IS NOT NULL \
                    UNION ALL SELECT text, metadata, attachments FROM midturn_contents WHERE sequence = ?1 LIMIT 1";
         let read = |row: &rusqlite::Row<'_>| -> rusqlite::Result<_> {
-            Ok(Content {
-                text: row.get::<_, String>(0)?.into(),
-                metadata: row.get(1)?,
-                attachments: row.get(2)?,
-            })
+            Ok(Content { text: row.get::<_, String>(0)?.into(), metadata: row.get(1)?, attachments: row.get(2)? })
         };
         Ok(query(&self.connection, sql, [sequence], |row| Ok(read(row).ok()))?.pop())
     }
@@ -98,9 +92,7 @@ impl<C: Deref<Target = Connection>> ReadTx for Tx<'_, C> {
     fn context(&mut self, id: &ContextId, now: Millis) -> Result<ContextRow> {
         self.store_counts()?;
         let sql = select_contexts!("WHERE context_id = ?2");
-        let mut found = query(&self.connection, sql, (now, id.as_str()), |row| {
-            Ok(codec::context(row, Some(id)))
-        })?;
+        let mut found = query(&self.connection, sql, (now, id.as_str()), |row| Ok(codec::context(row, Some(id))))?;
         Ok(found.pop().unwrap_or_else(|| ContextRow::empty(id)))
     }
 
@@ -111,8 +103,7 @@ impl<C: Deref<Target = Connection>> ReadTx for Tx<'_, C> {
     fn last_ticket(&mut self) -> Result<u64> {
         let sql = "SELECT place_ticket FROM midturn_context_state INDEXED BY midturn_context_state_by_place \
                    WHERE place_priority = ? AND place_ticket > 0 ORDER BY place_ticket DESC LIMIT 1";
-        (0..3)
-            .try_fold(0, |last, priority| Ok(number(&self.connection, sql, [priority])?.max(last)))
+        (0..3).try_fold(0, |last, priority| Ok(number(&self.connection, sql, [priority])?.max(last)))
     }
 
     fn live(&mut self) -> Result<u64> {
@@ -130,17 +121,12 @@ impl<C: Deref<Target = Connection>> ReadTx for Tx<'_, C> {
         // Grouping in the order of the index needs no sort of the inputs.
         let sql = "SELECT state, sum(n) FROM (SELECT state, count(*) AS n FROM midturn_inputs \
                    GROUP BY context_id, state) GROUP BY state";
-        let read = |row: &rusqlite::Row<'_>| {
-            row.get::<_, String>(0).ok()?.parse().ok().zip(row.get(1).ok())
-        };
+        let read = |row: &rusqlite::Row<'_>| row.get::<_, String>(0).ok()?.parse().ok().zip(row.get(1).ok());
         Ok(query(&self.connection, sql, (), |row| Ok(read(row)))?.into_iter().collect())
     }
 
     fn owners(&mut self) -> Result<Vec<OwnerId>> {
-        Ok(column(&self.connection, "SELECT owner FROM midturn_owners", ())?
-            .into_iter()
-            .map(OwnerId)
-            .collect())
+        Ok(column(&self.connection, "SELECT owner FROM midturn_owners", ())?.into_iter().map(OwnerId).collect())
     }
 
     fn is_alive(&mut self, owner: OwnerId) -> Result<bool> {

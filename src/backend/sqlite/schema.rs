@@ -24,14 +24,11 @@ pub fn migrate(connection: &Connection) -> Result<()> {
     if migrations_after(version(connection)?, MIGRATIONS)?.is_empty() {
         return Ok(());
     }
-    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)
-        .map_err(translate)?;
+    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate).map_err(translate)?;
     // Another process may have been first.
     for migration in migrations_after(version(&transaction)?, MIGRATIONS)? {
         transaction.execute_batch(migration).map_err(translate)?;
-        transaction
-            .execute("UPDATE midturn_schema SET version = version + 1", ())
-            .map_err(translate)?;
+        transaction.execute("UPDATE midturn_schema SET version = version + 1", ()).map_err(translate)?;
     }
     transaction.commit().map_err(translate)
 }

@@ -71,7 +71,9 @@ impl<C: Deref<Target = Connection>> Tx<'_, C> {
                 if rows.len() as i64 == limit { Ok(rows) } else { self.rows(MERGED, values) }
             }
             Scan::History { contexts: Contexts::All, after } => self.rows(
-                select_rows!("WHERE sequence > ? AND state <> 'pending' AND state <> 'claimed' ORDER BY sequence LIMIT ?"),
+                select_rows!(
+                    "WHERE sequence > ? AND state <> 'pending' AND state <> 'claimed' ORDER BY sequence LIMIT ?"
+                ),
                 (after, limit),
             ),
             Scan::History { contexts, after } => {
@@ -104,11 +106,7 @@ impl<C: Deref<Target = Connection>> Tx<'_, C> {
         }
     }
 
-    pub fn search_contexts(
-        &mut self,
-        scan: ContextScan<'_>,
-        now: Millis,
-    ) -> Result<Vec<ContextRow>> {
+    pub fn search_contexts(&mut self, scan: ContextScan<'_>, now: Millis) -> Result<Vec<ContextRow>> {
         match scan {
             ContextScan::Line { contexts, max_priority, after, limit } => {
                 let (from, to) = bounds(contexts);
@@ -121,7 +119,9 @@ impl<C: Deref<Target = Connection>> Tx<'_, C> {
                     (now, max_priority as u8, after, from, ValueRef::Text(&to), limit),
                 )
             }
-            ContextScan::Held => self.context_rows(select_contexts!("WHERE claimed > 0 OR turn_owner IS NOT NULL"), [now]),
+            ContextScan::Held => {
+                self.context_rows(select_contexts!("WHERE claimed > 0 OR turn_owner IS NOT NULL"), [now])
+            }
             ContextScan::Deeper { depth, limit } => self.context_rows(
                 select_contexts!("WHERE pending > 0 AND pending + claimed > ?2 LIMIT ?3"),
                 (now, depth, i64::try_from(limit).unwrap_or(i64::MAX)),

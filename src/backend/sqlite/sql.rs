@@ -8,10 +8,7 @@ use crate::error::Result;
 
 /// Runs a cached statement, and counts the rows that it changed.
 pub fn run(connection: &Connection, sql: &str, params: impl Params) -> Result<usize> {
-    connection
-        .prepare_cached(sql)
-        .and_then(|mut statement| statement.execute(params))
-        .map_err(translate)
+    connection.prepare_cached(sql).and_then(|mut statement| statement.execute(params)).map_err(translate)
 }
 
 /// Runs a cached query to its end, so that no error hides in the reset, and keeps what `read` gives.
@@ -30,11 +27,7 @@ pub fn query<T>(
     Ok(values)
 }
 
-pub fn column<T: FromSql>(
-    connection: &Connection,
-    sql: &str,
-    params: impl Params,
-) -> Result<Vec<T>> {
+pub fn column<T: FromSql>(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<T>> {
     query(connection, sql, params, |row| row.get(0).map(Some).map_err(translate))
 }
 
@@ -44,9 +37,5 @@ pub fn number(connection: &Connection, sql: &str, params: impl Params) -> Result
 
 /// Ends whatever transaction an error has not already ended.
 pub fn roll_back(connection: &Connection) -> Result<()> {
-    if connection.is_autocommit() {
-        Ok(())
-    } else {
-        run(connection, "ROLLBACK -- midturn", ()).map(drop)
-    }
+    if connection.is_autocommit() { Ok(()) } else { run(connection, "ROLLBACK -- midturn", ()).map(drop) }
 }

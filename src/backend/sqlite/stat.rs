@@ -21,8 +21,7 @@ mod platform {
 
     impl Parent {
         pub fn of(file: &Path) -> io::Result<Self> {
-            let folder =
-                open(file.parent().unwrap_or(file), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            let folder = open(file.parent().unwrap_or(file), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
             Ok(Self(folder, file.as_os_str().len() - file.file_name().unwrap_or_default().len()))
         }
 

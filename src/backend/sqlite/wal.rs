@@ -48,10 +48,8 @@ impl Wal {
         if pages >= self.insist_at {
             // A reader that outlasts this is tried again later, not at every commit.
             // After a huge transaction, its own caller pays for giving the space back, not the next.
-            let restarted =
-                insist(connection, if pages > 8 * self.step { "TRUNCATE" } else { "RESTART" })?;
-            self.insist_at =
-                if restarted { 4 * self.step } else { pages.saturating_add(self.step) };
+            let restarted = insist(connection, if pages > 8 * self.step { "TRUNCATE" } else { "RESTART" })?;
+            self.insist_at = if restarted { 4 * self.step } else { pages.saturating_add(self.step) };
         } else if pages >= self.step {
             checkpoint(connection, "PASSIVE")?;
         } else if pages > 0 {
@@ -81,9 +79,6 @@ fn insist(connection: &Connection, mode: &str) -> Result<bool> {
 
 /// Whether the checkpoint got its way, and how many pages the WAL has.
 pub fn checkpoint(connection: &Connection, mode: &str) -> Result<(bool, i64)> {
-    let read =
-        |row: &rusqlite::Row<'_>| row.get(0).ok().map(|busy: bool| !busy).zip(row.get(1).ok());
-    Ok(query(connection, &format!("PRAGMA wal_checkpoint({mode})"), (), |row| Ok(read(row)))?
-        .pop()
-        .unwrap_or_default())
+    let read = |row: &rusqlite::Row<'_>| row.get(0).ok().map(|busy: bool| !busy).zip(row.get(1).ok());
+    Ok(query(connection, &format!("PRAGMA wal_checkpoint({mode})"), (), |row| Ok(read(row)))?.pop().unwrap_or_default())
 }

@@ -36,14 +36,7 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(connection: &'a mut Connection, fence: &'a mut Fence, known: Option<Known>) -> Self {
         let (is_undisturbed, known) = (known.is_some(), known.unwrap_or_default());
-        Self {
-            connection,
-            fence,
-            is_undisturbed,
-            known,
-            inserted: false,
-            announced: Stirred::new(),
-        }
+        Self { connection, fence, is_undisturbed, known, inserted: false, announced: Stirred::new() }
     }
 }
 
@@ -70,8 +63,7 @@ fn short_text<'a>(content: &'a Content<'_>) -> Option<&'a str> {
 /// Stores content that its row does not hold.
 fn store_apart(connection: &Connection, sequence: u64, content: &Content<'_>) -> Result<()> {
     if short_text(content).is_none() {
-        let values =
-            (sequence, &*content.text, content.metadata.as_deref(), content.attachments.as_deref());
+        let values = (sequence, &*content.text, content.metadata.as_deref(), content.attachments.as_deref());
         run(connection, "INSERT OR REPLACE INTO midturn_contents VALUES (?, ?, ?, ?)", values)?;
     }
     Ok(())
@@ -99,10 +91,7 @@ impl WriteTx for Tx<'_, Session<'_>> {
 
     fn insert(&mut self, row: &Row, content: &Content<'_>) -> Result<Option<u64>> {
         let session = &mut self.connection;
-        let sequence = 1 + session
-            .known
-            .last_sequence
-            .map_or_else(|| number(session, LAST_SEQUENCE, ()), Ok)?;
+        let sequence = 1 + session.known.last_sequence.map_or_else(|| number(session, LAST_SEQUENCE, ()), Ok)?;
         let sql = "INSERT OR FAIL INTO midturn_inputs (sequence, uuid, context_id, source, is_command, enqueued_at, \
                    ttl_ms, priority, changed_at, expires_at, size, short_text) \
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) \

@@ -1,9 +1,7 @@
-//! The writing connection: taking the write lock fairly, and committing so that it counts.
+//! The writing connection: committing so that it counts, or saying why it cannot.
 
-use std::fs::File;
 use std::sync::Arc;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rusqlite::{Connection, FileControl};
 
@@ -14,14 +12,12 @@ use super::news::{self, Bell};
 use super::owners::Owners;
 use super::read::Tx;
 use super::sql::{roll_back, run};
+use super::turnstile::Turnstile;
 use super::wal::Wal;
 use super::write::{Known, Session};
 use super::{Durability, SqliteOptions, maintain};
 use crate::error::{Error, Result};
 use crate::repository::{Commit, WriteTx};
-
-/// How long a writer may go on committing before it looks whether other processes wait.
-const TURN: Duration = Duration::from_millis(1);
 
 pub struct Writer {
     pub connection: Connection,
@@ -30,10 +26,7 @@ pub struct Writer {
     pub options: SqliteOptions,
     fence: Fence,
     bell: Bell,
-    /// Writers that wait for the write lock hold a shared lock on this file.
-    waiting: File,
-    /// When a look last found none of them.
-    was_alone: Option<Instant>,
+    turnstile: Arc<Turnstile>,
     /// What the last commit knew, and the version of the data that it left.
     known: Option<(Known, u32)>,
     /// Whether the connection is set to sync its commits.
@@ -45,20 +38,15 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(
-        mut connection: Connection,
-        files: Arc<Files>,
-        options: SqliteOptions,
-    ) -> Result<Self> {
+    pub fn new(mut connection: Connection, files: Arc<Files>, options: SqliteOptions) -> Result<Self> {
         connection.busy_timeout(Duration::ZERO).map_err(translate)?;
         connection.execute_batch("PRAGMA cache_size = -2048").map_err(translate)?;
         Ok(Self {
             wal: Wal::take_over(&mut connection)?,
             fence: Fence::new(&connection)?,
             bell: Bell::open(&files)?,
-            waiting: files.open_in_folder("waiting")?,
+            turnstile: Arc::new(Turnstile::open(&files)?),
             lengths: files.check()?,
-            was_alone: None,
             known: None,
             syncs: true,
             broken: None,
@@ -79,10 +67,8 @@ impl Writer {
         self.locked(syncs, self.options.busy_timeout, |writer| {
             let changes = writer.connection.total_changes();
             let version = writer.data_version()?;
-            let before =
-                writer.known.take().filter(|(_, left)| *left == version).map(|(known, _)| known);
-            let mut tx =
-                Tx::new(Session::new(&mut writer.connection, &mut writer.fence, before), owners);
+            let before = writer.known.take().filter(|(_, left)| *left == version).map(|(known, _)| known);
+            let mut tx = Tx::new(Session::new(&mut writer.connection, &mut writer.fence, before), owners);
             tx.keeps_total = tx.connection.known.keeps_total;
             if !work(&mut tx) {
                 return Ok(false);
@@ -112,9 +98,7 @@ impl Writer {
     /// when it begins a transaction.
     fn data_version(&self) -> Result<u32> {
         let mut version = 0;
-        self.connection
-            .file_control(None::<&str>, FileControl::DataVersion(&mut version))
-            .map_err(translate)?;
+        self.connection.file_control(None::<&str>, FileControl::DataVersion(&mut version)).map_err(translate)?;
         Ok(version)
     }
 
@@ -125,7 +109,8 @@ impl Writer {
         patience: Duration,
         work: impl FnOnce(&mut Self) -> Result<bool>,
     ) -> Result<()> {
-        let result = self.begin(syncs, patience).and_then(|()| match work(self)? {
+        let begun = self.turnstile.clone().pass(patience, || self.try_begin(syncs));
+        let result = begun.and_then(|()| match work(self)? {
             // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
             true => run(&self.connection, "COMMIT -- midturn", ()).map(drop),
             false => Ok(()),
@@ -144,15 +129,14 @@ impl Writer {
 
     /// Notes a failure that retrying would only hide.
     pub fn remember<T>(&mut self, result: Result<T>) -> Result<T> {
-        if let Err(error @ (Error::SyncFailed | Error::FileMoved(_) | Error::Corrupt(_))) = &result
-        {
+        if let Err(error @ (Error::SyncFailed | Error::FileMoved(_) | Error::Corrupt(_))) = &result {
             self.broken.get_or_insert_with(|| error.clone());
         }
         result
     }
 
     /// Fails unless the files are fit to be written.
-    pub fn check_files(&mut self) -> Result<()> {
+    fn check_files(&mut self) -> Result<()> {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
@@ -166,51 +150,11 @@ impl Writer {
         self.remember(checked)
     }
 
-    /// Takes the write lock.
-    ///
-    /// SQLite's own busy handler sleeps so long that a steady writer starves the others. Here a
-    /// writer that finds others waiting joins them, and all try again at short intervals.
-    fn begin(&mut self, syncs: bool, patience: Duration) -> Result<()> {
-        if self.was_alone.is_none_or(|when| when.elapsed() > TURN) {
-            self.was_alone = self
-                .waiting
-                .try_lock()
-                .ok()
-                .and_then(|()| self.waiting.unlock().ok())
-                .map(|()| Instant::now());
-        }
-        if self.was_alone.is_some() {
-            match self.try_begin(syncs) {
-                Err(Error::Busy) => {}
-                done => return done,
-            }
-        }
-        let started = Instant::now();
-        let result = loop {
-            let _ = self.waiting.try_lock_shared();
-            let waited = started.elapsed();
-            sleep(match waited.as_millis() {
-                0..3 => Duration::from_micros(500),
-                // Those who have waited longer try more often, until it is plainly a long wait.
-                3..100 => Duration::from_micros(150),
-                _ => Duration::from_millis(2),
-            });
-            match self.try_begin(syncs) {
-                Err(Error::Busy) if waited < patience => {}
-                done => break done,
-            }
-        };
-        let _ = self.waiting.unlock();
-        self.was_alone = Some(Instant::now());
-        result
-    }
-
     fn try_begin(&mut self, syncs: bool) -> Result<()> {
         self.check_files()?;
         if self.syncs != syncs {
             // In WAL mode, NORMAL still syncs around checkpoints, so a power cut damages nothing.
-            let sql =
-                if syncs { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" };
+            let sql = if syncs { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" };
             self.connection.execute_batch(sql).map_err(translate)?;
             self.syncs = syncs;
         }

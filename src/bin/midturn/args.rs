@@ -38,20 +38,16 @@ pub enum Command {
   git diff | midturn enqueue --context main --source reviewer --key review-7 -")]
     Enqueue(Enqueue),
     /// Store a file of JSON Lines, all or nothing
-    #[command(
-        after_help = r#"Only context_id and text are required. It reads what `list --json` writes.
+    #[command(after_help = r#"Only context_id and text are required. It reads what `list --json` writes.
 
 Example:
-  echo '{"context_id": "main", "text": "hello"}' | midturn import -"#
-    )]
+  echo '{"context_id": "main", "text": "hello"}' | midturn import -"#)]
     Import {
         /// The file, or - for standard input
         file: PathBuf,
     },
     /// Show inputs in drain order
-    #[command(
-        after_help = "Examples:\n  midturn list --context main\n  midturn list --state dead --json"
-    )]
+    #[command(after_help = "Examples:\n  midturn list --context main\n  midturn list --state dead --json")]
     List {
         /// Only this context
         #[arg(long, value_name = "C")]
@@ -258,8 +254,7 @@ fn or_off<T, E>(text: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<OrOf
 
 /// Elsewhere `-` is standard input, so here it would be a surprising name for a file.
 fn file() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new()
-        .try_map(|path| if path.as_os_str() == "-" { Err("it must be a file") } else { Ok(path) })
+    PathBufValueParser::new().try_map(|path| if path.as_os_str() == "-" { Err("it must be a file") } else { Ok(path) })
 }
 
 fn tag(text: &str) -> Result<(String, String), &'static str> {

@@ -7,10 +7,7 @@ use std::sync::mpsc;
 use anyhow::{Context as _, Result, bail};
 use clap::CommandFactory;
 use clap::error::ErrorKind;
-use midturn::{
-    Edit, Error, Event, Filter, MessageQueueManager, QueuedInput, Record, SqliteRepository, Stop,
-    Uuid,
-};
+use midturn::{Edit, Error, Event, Filter, MessageQueueManager, QueuedInput, Record, SqliteRepository, Stop, Uuid};
 
 use crate::args::{Args, Command, Enqueue, PolicyChange, Waiting};
 use crate::tables::{self, count};
@@ -54,20 +51,16 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
             let queue = queue()?;
             if !queue.remove(uuid)? {
                 let state = status(&queue, uuid)?.state;
-                let state =
-                    if state == midturn::State::Pending { midturn::State::Expired } else { state };
+                let state = if state == midturn::State::Pending { midturn::State::Expired } else { state };
                 bail!(Error::WrongState { action: "cancel", uuid, state });
             }
         }
         Command::Edit { uuid, text, priority } => {
-            let edit =
-                text.map(text_or_stdin).transpose()?.into_iter().fold(Edit::new(), Edit::text);
+            let edit = text.map(text_or_stdin).transpose()?.into_iter().fold(Edit::new(), Edit::text);
             queue()?.edit(uuid, priority.into_iter().fold(edit, Edit::priority))?;
         }
         Command::Requeue { uuid } => queue()?.requeue(uuid)?,
-        Command::Clear(context) => {
-            writeln!(out, "cancelled {}", count(queue()?.clear(&context.id)?))?
-        }
+        Command::Clear(context) => writeln!(out, "cancelled {}", count(queue()?.clear(&context.id)?))?,
         Command::Pause(context) => queue()?.pause(&context.id)?,
         Command::Resume(context) => queue()?.resume(&context.id)?,
         Command::Interrupt { context, waiting } => {
@@ -77,29 +70,17 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
                 Waiting::Discard => Stop::Discard,
             };
             let was_running = queue()?.interrupt(&context.id, stop)?;
-            writeln!(
-                out,
-                "{}",
-                if was_running { "told the turn to stop" } else { "no turn was running" }
-            )?;
+            writeln!(out, "{}", if was_running { "told the turn to stop" } else { "no turn was running" })?;
         }
         Command::Release(context) => {
             let released = queue()?.release(&context.id)?;
-            writeln!(
-                out,
-                "released {}{}",
-                count(released.inputs),
-                if released.turn { " and the turn" } else { "" }
-            )?;
+            writeln!(out, "released {}{}", count(released.inputs), if released.turn { " and the turn" } else { "" })?;
         }
         Command::Policy(change) => policy(&queue()?, &change, out)?,
         Command::Reap { json: true } => reap_as_json(&queue()?, out)?,
         Command::Reap { json: false } => {
             let midturn::Reaped { expired, evicted, recovered, pruned, .. } = queue()?.reap()?;
-            writeln!(
-                out,
-                "expired {expired}, evicted {evicted}, recovered {recovered}, pruned {pruned}"
-            )?;
+            writeln!(out, "expired {expired}, evicted {evicted}, recovered {recovered}, pruned {pruned}")?;
         }
         Command::Purge { state } => writeln!(out, "purged {}", count(queue()?.purge(state)?))?,
         Command::Stats { json: true } => json::stats(out, &queue()?.stats()?)?,
@@ -107,9 +88,7 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
         Command::Check => {
             let problems = queue()?.check()?;
             if !problems.is_empty() {
-                let _ = problems
-                    .iter()
-                    .try_for_each(|problem| writeln!(out, "{}", tables::escape(problem)));
+                let _ = problems.iter().try_for_each(|problem| writeln!(out, "{}", tables::escape(problem)));
                 bail!("the check failed");
             }
             writeln!(out, "ok")?;
@@ -129,10 +108,7 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
 fn required(db: &Option<PathBuf>) -> &Path {
     db.as_deref().unwrap_or_else(|| {
         Args::command()
-            .error(
-                ErrorKind::MissingRequiredArgument,
-                "name the queue's file with --db FILE or MIDTURN_DB",
-            )
+            .error(ErrorKind::MissingRequiredArgument, "name the queue's file with --db FILE or MIDTURN_DB")
             .exit()
     })
 }
@@ -143,17 +119,13 @@ fn status(queue: &MessageQueueManager, uuid: Uuid) -> Result<Record> {
 
 fn input(arguments: Enqueue) -> Result<QueuedInput> {
     let text = text_or_stdin(arguments.text)?;
-    let mut builder = QueuedInput::builder(&arguments.context.id, text)
-        .priority(arguments.priority)
-        .command(arguments.command);
+    let mut builder =
+        QueuedInput::builder(&arguments.context.id, text).priority(arguments.priority).command(arguments.command);
     builder = arguments.uuid.into_iter().fold(builder, |builder, uuid| builder.uuid(uuid));
     builder = arguments.key.into_iter().fold(builder, |builder, key| builder.key(key));
     builder = arguments.source.into_iter().fold(builder, |builder, source| builder.source(source));
     builder = arguments.ttl.into_iter().fold(builder, |builder, ttl| builder.ttl(ttl));
-    builder = arguments
-        .meta
-        .into_iter()
-        .fold(builder, |builder, (key, value)| builder.metadata(key, value));
+    builder = arguments.meta.into_iter().fold(builder, |builder, (key, value)| builder.metadata(key, value));
     Ok(builder.build()?)
 }
 
@@ -162,10 +134,7 @@ fn text_or_stdin(text: String) -> Result<String> {
         return Ok(text);
     }
     let (mut bytes, limit) = (Vec::new(), QueuedInput::MAX_BYTES);
-    io::stdin()
-        .take(limit as u64 + 1)
-        .read_to_end(&mut bytes)
-        .context("cannot read standard input")?;
+    io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
     if bytes.len() > limit {
         bail!(Error::TooLarge { what: "input", limit });
     }

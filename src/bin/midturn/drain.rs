@@ -10,13 +10,8 @@ use crate::args::Drain;
 use crate::{Out, json, tables};
 
 pub fn run(queue: &MessageQueueManager, arguments: &Drain, out: &mut Out) -> Result<()> {
-    let filter =
-        Filter::context(&arguments.context.id).limit(arguments.limit.unwrap_or(usize::MAX));
-    let claim = queue.wait_and_claim(
-        &filter,
-        arguments.max_priority,
-        arguments.wait.unwrap_or_default(),
-    )?;
+    let filter = Filter::context(&arguments.context.id).limit(arguments.limit.unwrap_or(usize::MAX));
+    let claim = queue.wait_and_claim(&filter, arguments.max_priority, arguments.wait.unwrap_or_default())?;
     if claim.is_empty() {
         return Ok(());
     }
@@ -30,12 +25,7 @@ pub fn run(queue: &MessageQueueManager, arguments: &Drain, out: &mut Out) -> Res
     Ok(claim.ack()?)
 }
 
-fn write(
-    out: &mut impl Write,
-    inputs: &[QueuedInput],
-    arguments: &Drain,
-    is_terminal: bool,
-) -> Result<()> {
+fn write(out: &mut impl Write, inputs: &[QueuedInput], arguments: &Drain, is_terminal: bool) -> Result<()> {
     let mut message = |text: String| match is_terminal {
         true => text.lines().try_for_each(|line| writeln!(out, "{}", tables::escape(line))),
         false => writeln!(out, "{text}"),
@@ -89,9 +79,5 @@ fn sync_if_file() -> io::Result<()> {
     #[cfg(windows)]
     let output = std::os::windows::io::AsHandle::as_handle(&io::stdout()).try_clone_to_owned()?;
     let output = std::fs::File::from(output);
-    if output.metadata().is_ok_and(|metadata| metadata.is_file()) {
-        output.sync_data()
-    } else {
-        Ok(())
-    }
+    if output.metadata().is_ok_and(|metadata| metadata.is_file()) { output.sync_data() } else { Ok(()) }
 }

@@ -36,14 +36,9 @@ const FIELDS: &[&str] = &[
 ];
 
 /// What `list --json` adds about an input's life in the queue that it came from.
-const IGNORED: &[&str] =
-    &["sequence", "state", "deliveries", "failures", "reason", "changed_at", "expires_at"];
+const IGNORED: &[&str] = &["sequence", "state", "deliveries", "failures", "reason", "changed_at", "expires_at"];
 
-pub fn run(
-    file: &Path,
-    open: impl FnOnce() -> midturn::Result<MessageQueueManager>,
-    out: &mut Out,
-) -> Result<()> {
+pub fn run(file: &Path, open: impl FnOnce() -> midturn::Result<MessageQueueManager>, out: &mut Out) -> Result<()> {
     let (source, length): (Box<dyn Read>, _) = if file == Path::new("-") {
         (Box::new(io::stdin()), None)
     } else {
@@ -52,14 +47,9 @@ pub fn run(
         (Box::new(opened), Some(length))
     };
     // It draws only on a terminal.
-    let bar = length
-        .map_or_else(ProgressBar::no_length, ProgressBar::new)
-        .with_finish(ProgressFinish::AndClear);
-    let template = if length.is_some() {
-        "reading {wide_bar} {bytes}/{total_bytes}"
-    } else {
-        "reading {spinner} {bytes}"
-    };
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new).with_finish(ProgressFinish::AndClear);
+    let template =
+        if length.is_some() { "reading {wide_bar} {bytes}/{total_bytes}" } else { "reading {spinner} {bytes}" };
     bar.set_style(ProgressStyle::with_template(template)?);
     let (lines, inputs): (Vec<_>, Vec<_>) = read(bar.wrap_read(source))?.into_iter().unzip();
 
@@ -68,12 +58,10 @@ pub fn run(
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(100));
     }
-    let identities: Vec<_> =
-        inputs.iter().map(|input| (input.uuid(), input.context().clone())).collect();
+    let identities: Vec<_> = inputs.iter().map(|input| (input.uuid(), input.context().clone())).collect();
     let receipts = open()?.enqueue_all(inputs).map_err(|error| {
         let Error::UuidInUse { uuid, context } = &error else { return anyhow!(error) };
-        let at =
-            identities.iter().position(|(other, elsewhere)| other == uuid && elsewhere != context);
+        let at = identities.iter().position(|(other, elsewhere)| other == uuid && elsewhere != context);
         anyhow!("line {}: {error}", at.map_or(0, |at| lines[at]))
     })?;
     bar.finish_and_clear();
@@ -94,18 +82,12 @@ fn read(source: impl Read) -> Result<Vec<(u64, QueuedInput)>> {
     let (mut inputs, mut line) = (Vec::new(), Vec::new());
     for number in 1.. {
         line.clear();
-        if reader
-            .by_ref()
-            .take(LONGEST_LINE as u64 + 1)
-            .read_until(b'\n', &mut line)
-            .context("cannot read the file")?
+        if reader.by_ref().take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut line).context("cannot read the file")?
             == 0
         {
             break;
         }
-        inputs.extend(
-            parse(&line).with_context(|| format!("line {number}"))?.map(|input| (number, input)),
-        );
+        inputs.extend(parse(&line).with_context(|| format!("line {number}"))?.map(|input| (number, input)));
     }
     Ok(inputs)
 }
@@ -115,17 +97,13 @@ fn parse(line: &[u8]) -> Result<Option<QueuedInput>> {
         bail!(Error::TooLarge { what: "input", limit: QueuedInput::MAX_BYTES });
     }
     // Files that were joined have a byte order mark in the middle.
-    let line =
-        str::from_utf8(line).map_err(|_| anyhow!("it is not UTF-8; save the file as UTF-8"))?;
+    let line = str::from_utf8(line).map_err(|_| anyhow!("it is not UTF-8; save the file as UTF-8"))?;
     let line = line.trim_start_matches('\u{feff}').trim_end();
     if line.is_empty() {
         return Ok(None);
     }
     let fields: Fields = serde_json::from_str(line).map_err(|error| {
-        let message = error
-            .to_string()
-            .replace(" at line 1 column 0", "")
-            .replace(" at line 1 column ", " at column ");
+        let message = error.to_string().replace(" at line 1 column 0", "").replace(" at line 1 column ", " at column ");
         let hint = if error.is_data() { "" } else { "; each line must be one JSON object" };
         anyhow!("{message:.400}{hint}")
     })?;
@@ -150,41 +128,28 @@ struct Fields {
 impl Fields {
     fn build(self) -> Result<QueuedInput> {
         let context = ContextId::new(self.context_id.context("context_id is missing")?)?;
-        let mut input =
-            QueuedInput::builder(&context, self.text.context("text is missing or null")?);
+        let mut input = QueuedInput::builder(&context, self.text.context("text is missing or null")?);
         if let Some(priority) = self.priority {
             input = input.priority(priority.parse()?);
         }
         input = match (self.uuid, self.key) {
             (Some(_), Some(_)) => bail!("it has both a uuid and a key"),
-            (Some(uuid), None) => {
-                input.uuid(uuid.parse().with_context(|| format!("bad uuid {uuid:.40?}"))?)
-            }
+            (Some(uuid), None) => input.uuid(uuid.parse().with_context(|| format!("bad uuid {uuid:.40?}"))?),
             (None, Some(key)) => input.key(key),
             (None, None) => input,
         };
         if let Some(time) = self.enqueued_at {
-            let expected = || {
-                format!(
-                    "enqueued_at {time:.40?} is not an RFC 3339 time such as 2030-01-31T09:00:00Z"
-                )
-            };
+            let expected = || format!("enqueued_at {time:.40?} is not an RFC 3339 time such as 2030-01-31T09:00:00Z");
             input = input.enqueued_at(time.parse::<DateTime<Utc>>().with_context(expected)?);
         }
         if let Some(ttl) = self.ttl {
-            input = input.ttl(
-                humantime::parse_duration(&ttl).with_context(|| format!("bad ttl {ttl:.40?}"))?,
-            );
+            input = input.ttl(humantime::parse_duration(&ttl).with_context(|| format!("bad ttl {ttl:.40?}"))?);
         }
         if self.source.is_some() && self.command == Some(true) {
             bail!("an input with a source cannot be a command");
         }
         input = self.source.into_iter().fold(input, InputBuilder::source);
-        input = self
-            .metadata
-            .into_iter()
-            .flatten()
-            .fold(input, |input, (key, value)| input.metadata(key, value));
+        input = self.metadata.into_iter().flatten().fold(input, |input, (key, value)| input.metadata(key, value));
         input = self.attachments.into_iter().flatten().fold(input, InputBuilder::attachment);
         Ok(input.command(self.command.unwrap_or_default()).build()?)
     }
@@ -213,9 +178,7 @@ impl<'de> de::Visitor<'de> for Fields {
             if field.is_some() {
                 return Err(de::Error::custom(format_args!("{name} is given twice")));
             }
-            *field = map
-                .next_value()
-                .map_err(|error| de::Error::custom(format_args!("{name}: {error}")))?;
+            *field = map.next_value().map_err(|error| de::Error::custom(format_args!("{name}: {error}")))?;
             Ok(())
         }
 

@@ -41,12 +41,7 @@ pub fn time(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
-fn line(
-    out: &mut impl Write,
-    input: &QueuedInput,
-    state: State,
-    life: Option<Life<'_>>,
-) -> Result<()> {
+fn line(out: &mut impl Write, input: &QueuedInput, state: State, life: Option<Life<'_>>) -> Result<()> {
     let line = Line {
         uuid: input.uuid(),
         sequence: input.sequence(),
@@ -93,8 +88,7 @@ pub fn removal(out: &mut impl Write, event: &Event) -> Result<()> {
 }
 
 pub fn stats(out: &mut impl Write, stats: &Stats) -> Result<()> {
-    let mut summary: BTreeMap<_, _> =
-        stats.states.iter().map(|(state, count)| (state.name(), json!(count))).collect();
+    let mut summary: BTreeMap<_, _> = stats.states.iter().map(|(state, count)| (state.name(), json!(count))).collect();
     let contexts = stats.contexts.iter().map(|context| {
         json!({
             "context_id": context.context.as_str(),

@@ -22,10 +22,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     // As with `midturn list | head`: the reader has all that it wants.
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     let _ = out.flush();

@@ -34,13 +34,8 @@ pub fn count(inputs: u64) -> String {
 fn age(time: DateTime<Utc>) -> String {
     let seconds = (Utc::now() - time).num_seconds();
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (length, unit) =
-        units.into_iter().find(|(length, _)| seconds.abs() >= *length).unwrap_or((1, 's'));
-    if seconds < 0 {
-        format!("in {}{unit}", -seconds / length)
-    } else {
-        format!("{}{unit} ago", seconds / length)
-    }
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds.abs() >= *length).unwrap_or((1, 's'));
+    if seconds < 0 { format!("in {}{unit}", -seconds / length) } else { format!("{}{unit} ago", seconds / length) }
 }
 
 fn preview(text: &str) -> String {
@@ -51,20 +46,13 @@ fn preview(text: &str) -> String {
 }
 
 /// Prints nothing, not even the header, for no rows.
-fn table(
-    out: &mut impl Write,
-    header: &[&str],
-    rows: impl Iterator<Item = Result<Vec<String>>>,
-) -> Result<()> {
+fn table(out: &mut impl Write, header: &[&str], rows: impl Iterator<Item = Result<Vec<String>>>) -> Result<()> {
     let mut table = TabWriter::new(out);
     for (number, row) in rows.enumerate() {
         if number == 0 && !header.is_empty() {
             writeln!(table, "{}", header.join("\t"))?;
         }
-        let cells: Vec<_> = row?
-            .iter()
-            .map(|cell| if cell.is_empty() { "-".into() } else { escape(cell) })
-            .collect();
+        let cells: Vec<_> = row?.iter().map(|cell| if cell.is_empty() { "-".into() } else { escape(cell) }).collect();
         writeln!(table, "{}", cells.join("\t"))?;
         if number % BLOCK == BLOCK - 1 {
             table.flush()?;
@@ -73,15 +61,8 @@ fn table(
     Ok(table.flush()?)
 }
 
-fn fields(
-    out: &mut impl Write,
-    fields: impl IntoIterator<Item = (&'static str, Option<String>)>,
-) -> Result<()> {
-    table(
-        out,
-        &[],
-        fields.into_iter().filter_map(|(name, value)| Some(Ok(vec![name.into(), value?]))),
-    )
+fn fields(out: &mut impl Write, fields: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Result<()> {
+    table(out, &[], fields.into_iter().filter_map(|(name, value)| Some(Ok(vec![name.into(), value?]))))
 }
 
 const INPUT_COLUMNS: [&str; 5] = ["UUID", "CONTEXT", "PRIORITY", "ENQUEUED", "SOURCE"];
@@ -97,15 +78,10 @@ fn input_cells(input: &QueuedInput, more: impl IntoIterator<Item = String>) -> V
     cells.into_iter().chain(more).collect()
 }
 
-pub fn list(
-    out: &mut impl Write,
-    state: State,
-    records: impl Iterator<Item = midturn::Result<Record>>,
-) -> Result<()> {
+pub fn list(out: &mut impl Write, state: State, records: impl Iterator<Item = midturn::Result<Record>>) -> Result<()> {
     let last: &[&str] = if state.is_live() { &["TEXT"] } else { &["REASON", "TEXT"] };
     let cells = |record: Record| {
-        let reason =
-            (!state.is_live()).then(|| preview(record.reason.as_deref().unwrap_or_default()));
+        let reason = (!state.is_live()).then(|| preview(record.reason.as_deref().unwrap_or_default()));
         input_cells(&record.input, reason.into_iter().chain([preview(record.input.text())]))
     };
     table(out, &[&INPUT_COLUMNS, last].concat(), records.map(|record| Ok(cells(record?))))
@@ -117,9 +93,7 @@ pub fn batch(out: &mut impl Write, inputs: &[QueuedInput]) -> Result<()> {
         let extras = [metadata(input), attachments(input)].into_iter().flatten();
         Ok(input_cells(
             input,
-            [extras.fold(input.text().replace('\\', "\\\\"), |text, extra| {
-                format!("{text}  {extra}")
-            })],
+            [extras.fold(input.text().replace('\\', "\\\\"), |text, extra| format!("{text}  {extra}"))],
         ))
     };
     table(out, &[&INPUT_COLUMNS[..], &["TEXT"]].concat(), inputs.iter().map(cells))
@@ -191,9 +165,5 @@ pub fn stats(out: &mut impl Write, stats: &Stats) -> Result<()> {
             preview(context.last_error.as_deref().unwrap_or_default()),
         ])
     });
-    table(
-        out,
-        &["CONTEXT", "PENDING", "CLAIMED", "OLDEST", "TURN BEGAN", "PAUSED", "LAST ERROR"],
-        rows,
-    )
+    table(out, &["CONTEXT", "PENDING", "CLAIMED", "OLDEST", "TURN BEGAN", "PAUSED", "LAST ERROR"], rows)
 }

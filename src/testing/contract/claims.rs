@@ -9,10 +9,7 @@ pub fn an_ack_erases_the_content(rig: &Rig) -> Result<()> {
     let uuid = rig.store(say("main", "secret").metadata("also", "secret"))?;
     rig.claim()?.ack()?;
     let record = rig.queue.status(uuid)?.expect("it is in history");
-    assert_eq!(
-        (record.state, record.input.text(), record.input.metadata().len()),
-        (State::Acked, "", 0)
-    );
+    assert_eq!((record.state, record.input.text(), record.input.metadata().len()), (State::Acked, "", 0));
     assert!(matches!(rig.queue.requeue(uuid), Err(Error::WrongState { .. })));
     Ok(())
 }
@@ -112,10 +109,7 @@ pub fn neighbours_survive_a_limit_of_two_failures(rig: &Rig) -> Result<()> {
     let poison = rig.put("poison a")?[0];
     rig.claim()?.fail("first")?;
     rig.claim()?.fail("bad\0input")?;
-    assert_eq!(
-        rig.queue.status(poison)?.and_then(|record| record.reason).as_deref(),
-        Some("bad\u{fffd}input")
-    );
+    assert_eq!(rig.queue.status(poison)?.and_then(|record| record.reason).as_deref(), Some("bad\u{fffd}input"));
     assert_eq!(acked(rig.claim()?)?, ["a"]);
     Ok(())
 }
@@ -151,12 +145,8 @@ pub fn finding_nothing_commits_nothing(rig: &Rig) -> Result<()> {
     rig.store(say("sub", "b"))?;
     let (queue, faults) = rig.other();
     assert!(queue.claim(&rig.filter(), Priority::Next)?.is_empty());
-    assert!(
-        queue.drain_for_injection(&Filter::all().matching(|_| false), Priority::Later)?.is_empty()
-    );
-    assert!(
-        queue.wait_and_claim(&rig.filter(), Priority::Next, Duration::from_millis(1))?.is_empty()
-    );
+    assert!(queue.drain_for_injection(&Filter::all().matching(|_| false), Priority::Later)?.is_empty());
+    assert!(queue.wait_and_claim(&rig.filter(), Priority::Next, Duration::from_millis(1))?.is_empty());
     assert!(queue.next_turn(&rig.main, Duration::ZERO)?.is_none());
     assert_eq!((queue.reap()?, faults.commits()), (Default::default(), 0));
     Ok(())
@@ -168,11 +158,7 @@ pub fn a_waiter_gets_what_another_owner_enqueues(rig: &Rig) -> Result<()> {
         let mut got = Vec::new();
         for round in 0..20 {
             queue.enqueue(say(&theirs, &round.to_string()).build()?)?;
-            got.extend(acked(queue.wait_and_claim(
-                &mine.clone().limit(1),
-                Priority::Next,
-                PATIENCE,
-            )?)?);
+            got.extend(acked(queue.wait_and_claim(&mine.clone().limit(1), Priority::Next, PATIENCE)?)?);
         }
         Ok(got)
     })?;

@@ -36,10 +36,7 @@ pub fn an_edit_or_cancel_that_races_a_claim_has_one_winner(rig: &Rig) -> Result<
                 edited => edited.map(|input| input.text().into()),
             },
         })?;
-        assert_eq!(
-            outcomes[0], outcomes[1],
-            "what was delivered, and what the other side was told"
-        );
+        assert_eq!(outcomes[0], outcomes[1], "what was delivered, and what the other side was told");
     }
     Ok(())
 }
@@ -50,10 +47,7 @@ pub fn recall_and_clear_cancel_only_what_waits(rig: &Rig) -> Result<()> {
     rig.put("a? b")?;
     rig.store(say("main", "report").source("sub"))?;
     rig.store(say("sub", "elsewhere"))?;
-    assert_eq!(
-        texts(&rig.queue.recall(&rig.filter().matching(|input| input.source().is_none()))?),
-        ["b", "a?"]
-    );
+    assert_eq!(texts(&rig.queue.recall(&rig.filter().matching(|input| input.source().is_none()))?), ["b", "a?"]);
     assert_eq!(rig.queue.clear(&rig.main)?, 1);
     assert_eq!(rig.heard(Change::Removed(Removal::Cancelled)), ["b", "a?", "report"]);
     assert_eq!(rig.waiting()?, ["elsewhere"]);
@@ -64,11 +58,7 @@ pub fn a_paused_context_accepts_input_and_hands_out_none(rig: &Rig) -> Result<()
     rig.other().0.pause(&rig.main)?;
     rig.put("a")?;
     rig.store(say("sub", "b"))?;
-    assert!(
-        rig.claim()?.is_empty()
-            && rig.next_turn()?.is_none()
-            && rig.queue.peek(&rig.filter())?.is_none()
-    );
+    assert!(rig.claim()?.is_empty() && rig.next_turn()?.is_none() && rig.queue.peek(&rig.filter())?.is_none());
     assert_eq!(acked(rig.queue.claim(&Filter::all(), Priority::Next)?)?, ["b"]);
     assert_eq!(rig.waiting()?, ["a"]);
     rig.queue.resume(&rig.main)?;
@@ -83,10 +73,7 @@ pub fn a_drained_input_can_be_requeued(rig: &Rig) -> Result<()> {
     rig.queue.requeue(uuid)?;
     let claim = rig.claim()?;
     assert!(claim.inputs()[0].is_repeat());
-    assert!(matches!(
-        rig.queue.requeue(uuid),
-        Err(Error::WrongState { state: State::Claimed, .. })
-    ));
+    assert!(matches!(rig.queue.requeue(uuid), Err(Error::WrongState { state: State::Claimed, .. })));
     assert_eq!(acked(claim)?, ["a", "b"]);
     Ok(())
 }
@@ -118,8 +105,7 @@ pub fn stats_count_states_and_contexts(rig: &Rig) -> Result<()> {
     rig.queue.pause(&id("idle"))?;
     let stats = rig.queue.stats()?;
     assert_eq!(
-        [State::Pending, State::Claimed, State::Expired, State::Dead]
-            .map(|state| stats.states[&state]),
+        [State::Pending, State::Claimed, State::Expired, State::Dead].map(|state| stats.states[&state]),
         [2, 1, 1, 0]
     );
     let [idle, main] = &stats.contexts[..] else { panic!("{stats:?}") };

@@ -52,8 +52,7 @@ pub fn a_claimed_input_is_never_reaped(rig: &Rig) -> Result<()> {
     rig.store(say("main", "a").ttl(MINUTE))?;
     rig.put("b")?;
     let claim = rig.claim()?;
-    rig.queue
-        .update_policy(|policy| (policy.cap, policy.overflow) = (Some(1), Overflow::DropOldest))?;
+    rig.queue.update_policy(|policy| (policy.cap, policy.overflow) = (Some(1), Overflow::DropOldest))?;
     rig.clock.advance(30 * DAY);
     assert_eq!(rig.queue.reap()?, Default::default());
     assert!(matches!(rig.put("c"), Err(Error::QueueFull { .. })));
@@ -62,8 +61,7 @@ pub fn a_claimed_input_is_never_reaped(rig: &Rig) -> Result<()> {
 
 pub fn under_a_cap_and_a_ttl_every_input_ends_in_one_state(rig: &Rig) -> Result<()> {
     rig.queue.update_policy(|policy| {
-        (policy.cap, policy.ttl, policy.overflow) =
-            (Some(50), Some(30 * MINUTE), Overflow::DropOldest)
+        (policy.cap, policy.ttl, policy.overflow) = (Some(50), Some(30 * MINUTE), Overflow::DropOldest)
     })?;
     for number in 0..300 {
         rig.put(&number.to_string())?;
@@ -90,10 +88,7 @@ pub fn under_a_cap_and_a_ttl_every_input_ends_in_one_state(rig: &Rig) -> Result<
     }
     ended.sort_unstable();
     assert_eq!(ended, Vec::from_iter(0..300));
-    assert_eq!(
-        Vec::from_iter(told.keys().copied()),
-        [State::Acked, State::Expired, State::Evicted]
-    );
+    assert_eq!(Vec::from_iter(told.keys().copied()), [State::Acked, State::Expired, State::Evicted]);
     for (state, count) in told {
         assert_eq!(rig.queue.list_in(state, &Filter::all()).count(), count);
     }
@@ -115,9 +110,7 @@ pub fn reject_never_evicts(rig: &Rig) -> Result<()> {
 }
 
 pub fn drop_oldest_evicts_the_least_urgent_of_its_own_context(rig: &Rig) -> Result<()> {
-    rig.queue.update_policy(|policy| {
-        (policy.total_cap, policy.overflow) = (Some(4), Overflow::DropOldest)
-    })?;
+    rig.queue.update_policy(|policy| (policy.total_cap, policy.overflow) = (Some(4), Overflow::DropOldest))?;
     rig.store(say("sub", "safe?"))?;
     rig.put("a! b c? d e")?;
     assert_eq!(rig.heard(Change::Removed(Removal::Evicted)), ["c?", "b"]);
@@ -130,8 +123,7 @@ pub fn drop_oldest_evicts_the_least_urgent_of_its_own_context(rig: &Rig) -> Resu
 pub fn the_reaper_trims_to_a_lowered_cap(rig: &Rig) -> Result<()> {
     rig.put("a! b c? d")?;
     rig.store(say("sub", "e?"))?;
-    rig.queue
-        .update_policy(|policy| (policy.cap, policy.overflow) = (Some(2), Overflow::DropOldest))?;
+    rig.queue.update_policy(|policy| (policy.cap, policy.overflow) = (Some(2), Overflow::DropOldest))?;
     assert_eq!(rig.other().0.reap()?.evicted, 2);
     rig.queue.update_policy(|policy| policy.total_cap = Some(2))?;
     assert_eq!(rig.queue.reap()?.evicted, 1);
@@ -142,21 +134,18 @@ pub fn the_reaper_trims_to_a_lowered_cap(rig: &Rig) -> Result<()> {
 pub fn racing_producers_never_pass_a_cap(rig: &Rig) -> Result<()> {
     rig.queue.update_policy(|policy| policy.cap = Some(50))?;
     let (other, _) = rig.other();
-    let stored =
-        race(&[rig.queue.clone(), rig.queue.clone(), other.clone(), other], |_, queue| {
-            (0..30).try_fold(0, |stored, _| match queue.enqueue(say("main", "x").build()?) {
-                Err(Error::QueueFull { .. }) => Ok(stored),
-                receipt => receipt.map(|_| stored + 1),
-            })
-        })?;
+    let stored = race(&[rig.queue.clone(), rig.queue.clone(), other.clone(), other], |_, queue| {
+        (0..30).try_fold(0, |stored, _| match queue.enqueue(say("main", "x").build()?) {
+            Err(Error::QueueFull { .. }) => Ok(stored),
+            receipt => receipt.map(|_| stored + 1),
+        })
+    })?;
     assert_eq!((stored.iter().sum::<u64>(), rig.queue.size()?), (50, 50));
     Ok(())
 }
 
 pub fn history_is_pruned_after_its_retention(rig: &Rig) -> Result<()> {
-    rig.queue.enqueue_all(
-        (0..600).map(|n| say(&format!("c{}", n % 7), "x").build()).collect::<Result<_>>()?,
-    )?;
+    rig.queue.enqueue_all((0..600).map(|n| say(&format!("c{}", n % 7), "x").build()).collect::<Result<_>>()?)?;
     rig.clock.advance(30 * DAY);
     rig.queue.claim(&Filter::all(), Priority::Next)?.ack()?;
     rig.queue.pause(&id("c0"))?;

@@ -150,8 +150,7 @@ pub fn cases() -> impl Iterator<Item = &'static str> {
 ///
 /// If the repository breaks the contract, or no case has this name.
 pub fn run<R: MessageQueueRepository>(case: &str, open: impl Fn() -> R) {
-    let (_, test) =
-        CASES.iter().find(|(name, _)| *name == case).expect("no contract case has this name");
+    let (_, test) = CASES.iter().find(|(name, _)| *name == case).expect("no contract case has this name");
     let open = || super::FaultyRepository::new(open());
     let rig = Rig::new(&open);
     let problems = test(&rig).and_then(|()| rig.queue.check());

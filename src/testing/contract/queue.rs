@@ -6,24 +6,16 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::rig::*;
-use crate::{
-    Change, Error, Event, Filter, LoggingMessageQueueListener, Priority, QueuedInput, Result, State,
-};
+use crate::{Change, Error, Event, Filter, LoggingMessageQueueListener, Priority, QueuedInput, Result, State};
 
 pub fn order_is_by_priority_then_arrival(rig: &Rig) -> Result<()> {
     rig.put("a? b c! d e! f?")?;
     assert_eq!(rig.waiting()?, ["c!", "e!", "b", "d", "a?", "f?"]);
     assert_eq!(rig.queue.peek(&rig.filter())?.expect("one waits").text(), "c!");
     assert_eq!(rig.queue.dequeue(&rig.filter())?.expect("one waits").text(), "c!");
-    assert_eq!(
-        texts(&rig.queue.drain_for_injection(&rig.filter(), Priority::Next)?),
-        ["e!", "b", "d"]
-    );
+    assert_eq!(texts(&rig.queue.drain_for_injection(&rig.filter(), Priority::Next)?), ["e!", "b", "d"]);
     assert_eq!(rig.queue.size()?, 2);
-    assert_eq!(
-        texts(&rig.queue.drain_for_injection(&rig.filter(), Priority::Later)?),
-        ["a?", "f?"]
-    );
+    assert_eq!(texts(&rig.queue.drain_for_injection(&rig.filter(), Priority::Later)?), ["a?", "f?"]);
     assert!(rig.queue.dequeue(&rig.filter())?.is_none());
     Ok(())
 }
@@ -59,22 +51,13 @@ pub fn a_prefix_is_literal(rig: &Rig) -> Result<()> {
 }
 
 pub fn many_contexts_merge_in_drain_order(rig: &Rig) -> Result<()> {
-    let input = |n: usize| {
-        say(&format!("c{}", n * 7 % 11), &n.to_string()).priority(Priority::ALL[n % 3]).build()
-    };
+    let input = |n: usize| say(&format!("c{}", n * 7 % 11), &n.to_string()).priority(Priority::ALL[n % 3]).build();
     let mut inputs = (0..900).map(input).collect::<Result<Vec<_>>>()?;
     rig.queue.enqueue_all(inputs.clone())?;
     inputs.sort_by_key(QueuedInput::priority);
-    let listed = rig
-        .queue
-        .list(&Filter::all())
-        .map(|record| Ok(record?.input))
-        .collect::<Result<Vec<_>>>()?;
+    let listed = rig.queue.list(&Filter::all()).map(|record| Ok(record?.input)).collect::<Result<Vec<_>>>()?;
     assert_eq!(listed, inputs);
-    assert_eq!(
-        rig.queue.claim(&Filter::all().limit(310), Priority::Later)?.inputs(),
-        &inputs[..310]
-    );
+    assert_eq!(rig.queue.claim(&Filter::all().limit(310), Priority::Later)?.inputs(), &inputs[..310]);
     Ok(())
 }
 
@@ -99,18 +82,12 @@ pub fn remove_is_idempotent(rig: &Rig) -> Result<()> {
 pub fn every_field_comes_back_unchanged(rig: &Rig) -> Result<()> {
     let text = format!(" nul\0 crlf\r\n 한국어 🦀 \\000 '); --{}\n", "long ".repeat(3000));
     let attachment = json!({"nul": "\0", "float": 0.1 + 0.2, "big": u64::MAX});
-    let input = say("방 1", &text)
-        .source("sub")
-        .metadata("k\0", "v\0")
-        .attachment(attachment)
-        .ttl(DAY)
-        .build()?;
+    let input = say("방 1", &text).source("sub").metadata("k\0", "v\0").attachment(attachment).ttl(DAY).build()?;
     rig.queue.enqueue(input.clone())?;
     rig.store(say("방 1", "").attachment(json!("picture")))?;
     let stored = rig.other().0.drain_for_injection(&Filter::all(), Priority::Next)?;
-    let fields = |i: &QueuedInput| {
-        (i.uuid(), i.context().clone(), i.source().map(String::from), i.ttl(), i.metadata().clone())
-    };
+    let fields =
+        |i: &QueuedInput| (i.uuid(), i.context().clone(), i.source().map(String::from), i.ttl(), i.metadata().clone());
     assert_eq!(fields(&stored[0]), fields(&input));
     assert_eq!((stored[0].text(), stored[0].attachments()), (input.text(), input.attachments()));
     assert_eq!(stored[0].enqueued_at(), crate::Clock::now(&rig.clock));
@@ -144,11 +121,8 @@ pub fn a_failing_caller_does_not_fail_those_it_shares_a_commit_with(rig: &Rig) -
     let taken = rig.store(say("sub", "taken"))?;
     race(&vec![rig.queue.clone(); 6], |number, queue| {
         for _ in 0..40 {
-            let mut batch =
-                vec![say("main", if number % 2 == 0 { "kept" } else { "undone" }).build()?];
-            batch.extend(
-                (number % 2 == 1).then(|| say("main", "clash").uuid(taken).build()).transpose()?,
-            );
+            let mut batch = vec![say("main", if number % 2 == 0 { "kept" } else { "undone" }).build()?];
+            batch.extend((number % 2 == 1).then(|| say("main", "clash").uuid(taken).build()).transpose()?);
             assert_eq!(queue.enqueue_all(batch).is_ok(), number % 2 == 0);
         }
         Ok(())
@@ -185,49 +159,34 @@ pub fn a_predicate_that_panics_changes_nothing(rig: &Rig) -> Result<()> {
     rig.put("a b")?;
     for fatal in ["a", "b"] {
         panics(|panic| {
-            drop(rig.queue.claim(
-                &rig.filter().matching(|input| input.text() != fatal || panic()),
-                Priority::Next,
-            ))
+            drop(rig.queue.claim(&rig.filter().matching(|input| input.text() != fatal || panic()), Priority::Next))
         });
     }
-    assert_eq!(
-        rig.claim()?.inputs().iter().map(QueuedInput::deliveries).collect::<Vec<_>>(),
-        [1, 1]
-    );
+    assert_eq!(rig.claim()?.inputs().iter().map(QueuedInput::deliveries).collect::<Vec<_>>(), [1, 1]);
     Ok(())
 }
 
 pub fn a_predicate_that_calls_the_queue_gets_an_error(rig: &Rig) -> Result<()> {
     rig.put("a")?;
-    let is_refused = |_: &QueuedInput| {
-        matches!((rig.put("b"), rig.queue.size()), (Err(Error::Reentrant), Err(Error::Reentrant)))
-    };
-    assert_eq!(
-        texts(&rig.queue.drain_for_injection(&rig.filter().matching(is_refused), Priority::Next)?),
-        ["a"]
-    );
+    let is_refused =
+        |_: &QueuedInput| matches!((rig.put("b"), rig.queue.size()), (Err(Error::Reentrant), Err(Error::Reentrant)));
+    assert_eq!(texts(&rig.queue.drain_for_injection(&rig.filter().matching(is_refused), Priority::Next)?), ["a"]);
     Ok(())
 }
 
 pub fn racing_consumers_never_share_an_input(rig: &Rig) -> Result<()> {
     let (other, _) = rig.other();
-    let taken =
-        race(&[rig.queue.clone(), rig.queue.clone(), other.clone(), other], |number, queue| {
-            let (mut taken, filter) = (Vec::new(), Filter::context(&id("main")));
-            for round in 0..50 {
-                queue.enqueue(say("main", &format!("{number}-{round}")).build()?)?;
-                match number % 2 {
-                    0 => taken.extend(texts(
-                        queue.dequeue(&filter.clone().matching(|_| true))?.as_slice(),
-                    )),
-                    _ => {
-                        taken.extend(acked(queue.claim(&filter.clone().limit(2), Priority::Next)?)?)
-                    }
-                }
+    let taken = race(&[rig.queue.clone(), rig.queue.clone(), other.clone(), other], |number, queue| {
+        let (mut taken, filter) = (Vec::new(), Filter::context(&id("main")));
+        for round in 0..50 {
+            queue.enqueue(say("main", &format!("{number}-{round}")).build()?)?;
+            match number % 2 {
+                0 => taken.extend(texts(queue.dequeue(&filter.clone().matching(|_| true))?.as_slice())),
+                _ => taken.extend(acked(queue.claim(&filter.clone().limit(2), Priority::Next)?)?),
             }
-            Ok(taken)
-        })?;
+        }
+        Ok(taken)
+    })?;
     let taken = [taken.concat(), rig.waiting()?].concat();
     assert_eq!((taken.len(), BTreeSet::from_iter(&taken).len()), (200, 200));
     Ok(())
@@ -251,9 +210,6 @@ pub fn listeners_hear_after_the_commit_in_drain_order(rig: &Rig) -> Result<()> {
         (Change::Drained, "b!", State::Acked),
         (Change::Drained, "a", State::Acked),
     ];
-    assert_eq!(
-        Vec::from_iter(seen),
-        expected.map(|(change, text, state)| (change, text.to_owned(), Some(state)))
-    );
+    assert_eq!(Vec::from_iter(seen), expected.map(|(change, text, state)| (change, text.to_owned(), Some(state))));
     Ok(())
 }

@@ -8,8 +8,8 @@ use uuid::Uuid;
 use crate::sync::lock;
 use crate::testing::{Faults, FaultyRepository, ManualClock};
 use crate::{
-    Admission, Change, Claim, ContextId, Event, Filter, InputBuilder, MessageQueueManager,
-    Priority, QueuedInput, Result, State, Turn, TurnOptions,
+    Admission, Change, Claim, ContextId, Event, Filter, InputBuilder, MessageQueueManager, Priority, QueuedInput,
+    Result, State, Turn, TurnOptions,
 };
 
 /// Long enough never to be reached unless something is wrong.
@@ -82,28 +82,14 @@ impl<'a> Rig<'a> {
 
     /// The texts of one kind of event since the last call.
     pub fn heard(&self, change: Change) -> Vec<String> {
-        self.events()
-            .into_iter()
-            .filter(|(kind, _)| *kind == change)
-            .map(|(_, text)| text)
-            .collect()
+        self.events().into_iter().filter(|(kind, _)| *kind == change).map(|(_, text)| text).collect()
     }
 }
 
-fn manager(
-    open: Open<'_>,
-    clock: &ManualClock,
-    log: &Log,
-    turns: TurnOptions,
-) -> (MessageQueueManager, Faults) {
+fn manager(open: Open<'_>, clock: &ManualClock, log: &Log, turns: TurnOptions) -> (MessageQueueManager, Faults) {
     let ((repository, faults), log) = (open(), log.clone());
-    let listener =
-        move |event: &Event| lock(&log).push((event.change(), event.input().text().into()));
-    let builder = MessageQueueManager::builder()
-        .clock(clock.clone())
-        .reap_every(None)
-        .turns(turns)
-        .listener(listener);
+    let listener = move |event: &Event| lock(&log).push((event.change(), event.input().text().into()));
+    let builder = MessageQueueManager::builder().clock(clock.clone()).reap_every(None).turns(turns).listener(listener);
     (builder.build(repository).expect("cannot open the store"), faults)
 }
 

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::{
-    Admission, Change, Contexts, Error, Interrupt, Priority, Removal, Result, Stop, TurnOptions,
-};
+use crate::{Admission, Change, Contexts, Error, Interrupt, Priority, Removal, Result, Stop, TurnOptions};
 
 pub fn a_command_is_a_turn_of_its_own_and_keeps_its_place(rig: &Rig) -> Result<()> {
     rig.put("A B /clear C")?;

@@ -12,9 +12,7 @@ pub fn input_during_a_turn_is_queued_and_seeds_the_next(rig: &Rig) -> Result<()>
     assert_eq!(acked(turn.take_seed())?, ["first"]);
     let (other, _) = rig.other();
     for (depth, text) in [(1, "a"), (2, "b")] {
-        let Admission::Queued(receipt) = other.submit(say("main", text).build()?)? else {
-            panic!("two turns at once")
-        };
+        let Admission::Queued(receipt) = other.submit(say("main", text).build()?)? else { panic!("two turns at once") };
         assert_eq!((receipt.depth(), receipt.is_turn_running()), (depth, true));
     }
     assert!(other.begin_turn(&rig.main)?.is_none() && rig.next_turn()?.is_none());
@@ -25,8 +23,7 @@ pub fn input_during_a_turn_is_queued_and_seeds_the_next(rig: &Rig) -> Result<()>
 
 pub fn submit_and_finish_never_overlap_or_strand(rig: &Rig) -> Result<()> {
     let (other, _) = rig.other();
-    let (queues, is_running) =
-        ([rig.queue.clone(), rig.queue.clone(), other], AtomicBool::new(false));
+    let (queues, is_running) = ([rig.queue.clone(), rig.queue.clone(), other], AtomicBool::new(false));
     // A stranded input would be rescued by any later submit, so the race is run in short rounds.
     for _ in 0..250 {
         let answered = race(&queues, |_, queue| {
@@ -61,8 +58,7 @@ pub fn a_crashed_turn_is_resumed_before_waiting_input(rig: &Rig) -> Result<()> {
         rig.clock.advance(MINUTE);
         faults.crash();
 
-        let mut turn =
-            rig.queue.next_turn(Contexts::All, Duration::ZERO)?.expect("the turn is owed");
+        let mut turn = rig.queue.next_turn(Contexts::All, Duration::ZERO)?.expect("the turn is owed");
         assert!(turn.is_resumed());
         assert_eq!(acked(turn.take_seed())?, resumed_seed);
         let next = turn.finish()?;
@@ -153,9 +149,7 @@ pub fn a_worker_takes_only_the_contexts_it_names(rig: &Rig) -> Result<()> {
 
 pub fn one_busy_context_cannot_starve_500_others(rig: &Rig) -> Result<()> {
     rig.put("busy!")?;
-    rig.queue.enqueue_all(
-        (0..500).map(|n| say(&format!("quiet-{n}"), "x").build()).collect::<Result<_>>()?,
-    )?;
+    rig.queue.enqueue_all((0..500).map(|n| say(&format!("quiet-{n}"), "x").build()).collect::<Result<_>>()?)?;
     let (mut served, mut next) = (BTreeSet::new(), None);
     for _ in 0..501 {
         let mut turn = match next {
@@ -175,9 +169,8 @@ pub fn one_busy_context_cannot_starve_500_others(rig: &Rig) -> Result<()> {
 }
 
 pub fn sequential_leftovers_get_a_turn_each(rig: &Rig) -> Result<()> {
-    let queue = rig.with_turns(
-        TurnOptions::default().leftovers(Leftovers::Sequential).steer_up_to(crate::Priority::Now),
-    );
+    let queue =
+        rig.with_turns(TurnOptions::default().leftovers(Leftovers::Sequential).steer_up_to(crate::Priority::Now));
     rig.put("a b")?;
     assert_eq!(run_out(Some(engage(&queue, "c")?))?, ["a", "b", "c"]);
     Ok(())

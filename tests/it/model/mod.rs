@@ -9,8 +9,8 @@ use std::time::Duration;
 use midturn::rusqlite::Connection;
 use midturn::testing::{Faults, FaultyRepository, ManualClock};
 use midturn::{
-    Admission, Change, Claim, Contexts, Edit, Error, Event, Filter, MessageQueueManager, Overflow,
-    Priority, QueuedInput, SqliteRepository, State, Stop, Turn, Uuid,
+    Admission, Change, Claim, Contexts, Edit, Error, Event, Filter, MessageQueueManager, Overflow, Priority,
+    QueuedInput, SqliteRepository, State, Stop, Turn, Uuid,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -56,36 +56,23 @@ fn op() -> impl Strategy<Value = Op> {
 
     let (context, any) = (|| 0..CONTEXTS.len(), || 0..60usize);
     let new = || {
-        (context(), 0..3u8, weighted(0.2, 1..20u64), prop::bool::weighted(0.15)).prop_map(
-            |(context, priority, ttl, is_command)| New { context, priority, ttl, is_command },
-        )
+        (context(), 0..3u8, weighted(0.2, 1..20u64), prop::bool::weighted(0.15))
+            .prop_map(|(context, priority, ttl, is_command)| New { context, priority, ttl, is_command })
     };
     let pick = || {
-        (weighted(0.7, context()), 0..3u8, 1..6usize, prop::bool::weighted(0.2)).prop_map(
-            |(context, max_priority, limit, only_even)| Pick {
-                context,
-                max_priority,
-                limit,
-                only_even,
-            },
-        )
+        (weighted(0.7, context()), 0..3u8, 1..6usize, prop::bool::weighted(0.2))
+            .prop_map(|(context, max_priority, limit, only_even)| Pick { context, max_priority, limit, only_even })
     };
-    let limits = (
-        weighted(0.3, 1..20u64),
-        weighted(0.5, 1..5u64),
-        weighted(0.3, 1..7u64),
-        prop::bool::ANY,
-        1..5u32,
-        0..40u64,
-    )
-        .prop_map(|(ttl, cap, total_cap, evicts, max_failures, retention)| Limits {
-            ttl,
-            cap,
-            total_cap,
-            evicts,
-            max_failures,
-            retention,
-        });
+    let limits =
+        (weighted(0.3, 1..20u64), weighted(0.5, 1..5u64), weighted(0.3, 1..7u64), prop::bool::ANY, 1..5u32, 0..40u64)
+            .prop_map(|(ttl, cap, total_cap, evicts, max_failures, retention)| Limits {
+                ttl,
+                cap,
+                total_cap,
+                evicts,
+                max_failures,
+                retention,
+            });
     let verdict = select(&[Verdict::Ack, Verdict::Release, Verdict::Fail][..]);
     prop_oneof![
         10 => prop::collection::vec(new(), 1..4).prop_map(Op::Enqueue),
@@ -140,9 +127,7 @@ fn numbers(inputs: &[QueuedInput]) -> Vec<usize> {
 }
 
 fn build(number: usize, new: &New) -> QueuedInput {
-    let input = QueuedInput::builder(&id(CONTEXTS[new.context]), "new")
-        .uuid(uuid(number))
-        .command(new.is_command);
+    let input = QueuedInput::builder(&id(CONTEXTS[new.context]), "new").uuid(uuid(number)).command(new.is_command);
     let input = input.priority(Priority::ALL[new.priority as usize]);
     new.ttl.iter().fold(input, |input, ttl| input.ttl(Duration::from_secs(*ttl))).build().unwrap()
 }
@@ -151,10 +136,7 @@ fn build(number: usize, new: &New) -> QueuedInput {
 fn worked<T>(result: midturn::Result<T>) -> bool {
     use Error::*;
     assert!(
-        matches!(
-            result,
-            Ok(_) | Err(QueueFull { .. } | NotFound(_) | WrongState { .. } | ClaimLost | TurnLost)
-        ),
+        matches!(result, Ok(_) | Err(QueueFull { .. } | NotFound(_) | WrongState { .. } | ClaimLost | TurnLost)),
         "{:?}",
         result.err()
     );
@@ -168,24 +150,14 @@ fn take<T>(all: &mut Vec<T>, which: usize) -> Option<T> {
 impl World {
     fn new() -> Self {
         let (model, clock, events) = Default::default();
-        let mut world = Self {
-            model,
-            clock,
-            events,
-            claims: vec![],
-            turns: vec![],
-            owners: vec![],
-            place: Place::new(),
-        };
+        let mut world =
+            Self { model, clock, events, claims: vec![], turns: vec![], owners: vec![], place: Place::new() };
         world.owners = vec![world.open(), world.open()];
         world
     }
 
     fn open(&self) -> (MessageQueueManager, Faults) {
-        let file = SqliteRepository::options()
-            .durability(midturn::Durability::Relaxed)
-            .open(&self.place.file)
-            .unwrap();
+        let file = SqliteRepository::options().durability(midturn::Durability::Relaxed).open(&self.place.file).unwrap();
         let ((repository, faults), events) = (FaultyRepository::new(file), self.events.clone());
         let listener = move |event: &Event| {
             if let Change::Removed(removal) = event.change() {
@@ -204,24 +176,12 @@ impl World {
     }
 
     fn keep_claim(&mut self, owner: usize, claim: Claim, expected: Held) {
-        assert_eq!(
-            Vec::from_iter(claim.inputs().iter().map(|input| (number(input), input.deliveries()))),
-            expected
-        );
+        assert_eq!(Vec::from_iter(claim.inputs().iter().map(|input| (number(input), input.deliveries()))), expected);
         self.claims.extend((!claim.is_empty()).then_some((owner, claim, expected)));
     }
 
-    fn keep_turn(
-        &mut self,
-        owner: usize,
-        context: usize,
-        turn: Option<Turn>,
-        expected: Option<(usize, bool, Held)>,
-    ) {
-        assert_eq!(
-            turn.as_ref().map(Turn::is_resumed),
-            expected.as_ref().map(|(_, is_resumed, _)| *is_resumed)
-        );
+    fn keep_turn(&mut self, owner: usize, context: usize, turn: Option<Turn>, expected: Option<(usize, bool, Held)>) {
+        assert_eq!(turn.as_ref().map(Turn::is_resumed), expected.as_ref().map(|(_, is_resumed, _)| *is_resumed));
         if let Some((mut turn, (token, _, seed))) = turn.zip(expected) {
             self.keep_claim(owner, turn.take_seed(), seed);
             self.turns.push((owner, turn, context, token));
@@ -234,38 +194,26 @@ impl World {
         let one = |which: usize| which % (count + 1);
         match *op {
             Op::Enqueue(ref batch) => {
-                let inputs =
-                    batch.iter().enumerate().map(|(at, new)| build(count + at, new)).collect();
+                let inputs = batch.iter().enumerate().map(|(at, new)| build(count + at, new)).collect();
                 assert_eq!(worked(queue.enqueue_all(inputs)), model.enqueue_all(batch));
             }
             Op::Retry(which) => {
-                if let Some(input) =
-                    model.inputs.get(one(which)).filter(|input| input.state.is_some())
-                {
+                if let Some(input) = model.inputs.get(one(which)).filter(|input| input.state.is_some()) {
                     let receipt = queue.enqueue(build(one(which), &input.new))?;
-                    assert_eq!(
-                        (receipt.is_duplicate(), Some(receipt.state())),
-                        (true, input.state)
-                    );
-                    assert_eq!(
-                        receipt.depth() as usize,
-                        model.waiting(Some(input.new.context)).len()
-                    );
+                    assert_eq!((receipt.is_duplicate(), Some(receipt.state())), (true, input.state));
+                    assert_eq!(receipt.depth() as usize, model.waiting(Some(input.new.context)).len());
                 }
             }
             Op::Claim(pick) | Op::Drain(pick) | Op::Recall(pick) => {
-                let contexts = pick
-                    .context
-                    .map_or(Contexts::All, |context| Contexts::One(context_id(context)));
+                let contexts = pick.context.map_or(Contexts::All, |context| Contexts::One(context_id(context)));
                 let filter = Filter::from(contexts).limit(pick.limit);
                 let even: fn(&QueuedInput) -> bool = |input| number(input).is_multiple_of(2);
                 let filter = if pick.only_even { filter.matching(even) } else { filter };
                 let max_priority = Priority::ALL[pick.max_priority as usize];
                 match op {
-                    Op::Drain(_) => assert_eq!(
-                        numbers(&queue.drain_for_injection(&filter, max_priority)?),
-                        model.drain(pick)
-                    ),
+                    Op::Drain(_) => {
+                        assert_eq!(numbers(&queue.drain_for_injection(&filter, max_priority)?), model.drain(pick))
+                    }
                     Op::Recall(_) => {
                         assert_eq!(numbers(&queue.recall(&filter)?), model.recall(pick))
                     }
@@ -278,9 +226,7 @@ impl World {
             Op::Settle(which, verdict, with_sql) => {
                 if let Some((_, claim, held)) = take(&mut self.claims, which) {
                     let result = match verdict {
-                        Verdict::Ack if with_sql => {
-                            claim.ack_with(|db: &mut Connection| db.execute_batch("SELECT 1"))
-                        }
+                        Verdict::Ack if with_sql => claim.ack_with(|db: &mut Connection| db.execute_batch("SELECT 1")),
                         Verdict::Ack => claim.ack(),
                         Verdict::Release => claim.release(),
                         Verdict::Fail => claim.fail("on purpose"),
@@ -293,10 +239,7 @@ impl World {
             }
             Op::Edit(which, priority) => {
                 let edit = Edit::new().text("edited").priority(Priority::ALL[priority as usize]);
-                assert_eq!(
-                    worked(queue.edit(uuid(one(which)), edit)),
-                    model.edit(one(which), priority)
-                );
+                assert_eq!(worked(queue.edit(uuid(one(which)), edit)), model.edit(one(which), priority));
             }
             Op::Requeue(which) => {
                 assert_eq!(worked(queue.requeue(uuid(one(which)))), model.requeue(one(which)))
@@ -304,26 +247,19 @@ impl World {
             Op::Clear(context) => {
                 assert_eq!(queue.clear(&context_id(context))? as usize, model.clear(context))
             }
-            Op::Pause(context) => queue
-                .pause(&context_id(context))
-                .map(|()| model.contexts[context].is_paused = true)?,
-            Op::Resume(context) => {
-                queue.resume(&context_id(context)).map(|()| model.resume(context))?
+            Op::Pause(context) => {
+                queue.pause(&context_id(context)).map(|()| model.contexts[context].is_paused = true)?
             }
-            Op::Release(context) => {
-                queue.release(&context_id(context)).map(|_| model.release(context))?
-            }
+            Op::Resume(context) => queue.resume(&context_id(context)).map(|()| model.resume(context))?,
+            Op::Release(context) => queue.release(&context_id(context)).map(|_| model.release(context))?,
             Op::Policy(limits) => {
                 model.limits = limits;
                 queue.update_policy(|policy| {
-                    (policy.ttl, policy.retention) = (
-                        limits.ttl.map(Duration::from_secs),
-                        Duration::from_secs(limits.retention),
-                    );
+                    (policy.ttl, policy.retention) =
+                        (limits.ttl.map(Duration::from_secs), Duration::from_secs(limits.retention));
                     (policy.cap, policy.total_cap, policy.max_failures) =
                         (limits.cap, limits.total_cap, limits.max_failures);
-                    policy.overflow =
-                        if limits.evicts { Overflow::DropOldest } else { Overflow::Reject };
+                    policy.overflow = if limits.evicts { Overflow::DropOldest } else { Overflow::Reject };
                 })?;
             }
             Op::Reap => queue.reap().map(|_| model.reap())?,
@@ -345,17 +281,14 @@ impl World {
             Op::Submit(new) => {
                 let admission = queue.submit(build(count, &new));
                 let is_stored = model.enqueue_all(&[new]);
-                let expected =
-                    if is_stored { model.begin(owner, new.context, false) } else { None };
+                let expected = if is_stored { model.begin(owner, new.context, false) } else { None };
                 assert_eq!(admission.is_ok(), is_stored);
-                let turn =
-                    if let Ok(Admission::Engaged(turn)) = admission { Some(turn) } else { None };
+                let turn = if let Ok(Admission::Engaged(turn)) = admission { Some(turn) } else { None };
                 self.keep_turn(owner, new.context, turn, expected);
             }
             Op::NextTurn(context) => {
                 // A prefix goes through the line of contexts, and an exact name does not.
-                let named =
-                    if owner == 0 { Contexts::Prefix } else { Contexts::One }(context_id(context));
+                let named = if owner == 0 { Contexts::Prefix } else { Contexts::One }(context_id(context));
                 let expected = model.begin(owner, context, true);
                 self.keep_turn(owner, context, queue.next_turn(named, Duration::ZERO)?, expected);
             }
@@ -364,10 +297,9 @@ impl World {
                     self.apply_to_turn(op, owner, turn, context, token)?;
                 }
             }
-            Op::Interrupt(context, stop) => assert_eq!(
-                queue.interrupt(&context_id(context), stop)?,
-                model.interrupt(context, stop)
-            ),
+            Op::Interrupt(context, stop) => {
+                assert_eq!(queue.interrupt(&context_id(context), stop)?, model.interrupt(context, stop))
+            }
         }
         Ok(())
     }
@@ -391,9 +323,9 @@ impl World {
                 self.keep_claim(owner, turn.steer()?, expected);
                 self.turns.push((owner, turn, context, token));
             }
-            Op::Suspend(_, delay) => turn
-                .suspend(Some(Duration::from_secs(delay)))
-                .map(|()| model.suspend(context, delay))?,
+            Op::Suspend(_, delay) => {
+                turn.suspend(Some(Duration::from_secs(delay))).map(|()| model.suspend(context, delay))?
+            }
             Op::FailTurn(_) => turn.fail("on purpose").map(|()| model.fail_turn(context))?,
             _ => {
                 let expected = model.finish(context);
@@ -411,17 +343,16 @@ impl World {
         }
         for (number, input) in model.inputs.iter().enumerate() {
             let found = queue.status(uuid(number))?;
-            let found = found.as_ref().map(|record| {
-                (record.state, record.input.text(), record.input.deliveries(), record.failures)
-            });
+            let found = found
+                .as_ref()
+                .map(|record| (record.state, record.input.text(), record.input.deliveries(), record.failures));
             assert_eq!(
                 found,
                 input.state.map(|state| (state, input.text, input.deliveries, input.failures)),
                 "input {number}"
             );
         }
-        let mut told =
-            [std::mem::take(&mut *self.events.lock().unwrap()), std::mem::take(&mut model.removed)];
+        let mut told = [std::mem::take(&mut *self.events.lock().unwrap()), std::mem::take(&mut model.removed)];
         told.iter_mut().for_each(|events| events.sort());
         assert_eq!(told[0], told[1]);
         Ok(())
@@ -438,14 +369,13 @@ fn the_queue_does_what_the_model_does() {
         max_shrink_iters: 3000,
         ..Config::default()
     };
-    let result =
-        TestRunner::new(config).run(&prop::collection::vec((0..2usize, op()), 1..120), |ops| {
-            let mut world = World::new();
-            for (owner, op) in &ops {
-                world.apply(*owner, op).and_then(|()| world.compare(1 - owner))?;
-            }
-            assert_eq!(world.owners[0].0.check()?, [""; 0]);
-            Ok(())
-        });
+    let result = TestRunner::new(config).run(&prop::collection::vec((0..2usize, op()), 1..120), |ops| {
+        let mut world = World::new();
+        for (owner, op) in &ops {
+            world.apply(*owner, op).and_then(|()| world.compare(1 - owner))?;
+        }
+        assert_eq!(world.owners[0].0.check()?, [""; 0]);
+        Ok(())
+    });
     result.unwrap_or_else(|failure| panic!("with seed {seed}: {failure}"));
 }

@@ -31,14 +31,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            ttl: None,
-            cap: None,
-            total_cap: None,
-            evicts: false,
-            max_failures: 5,
-            retention: 7 * 24 * 3600,
-        }
+        Self { ttl: None, cap: None, total_cap: None, evicts: false, max_failures: 5, retention: 7 * 24 * 3600 }
     }
 }
 
@@ -107,16 +100,13 @@ impl Model {
 
     /// In drain order.
     pub fn waiting(&self, context: Option<usize>) -> Vec<usize> {
-        let mut found = self
-            .find(|input| self.is_waiting(input) && context.is_none_or(|c| c == input.new.context));
+        let mut found = self.find(|input| self.is_waiting(input) && context.is_none_or(|c| c == input.new.context));
         found.sort_by_key(|&n| self.inputs[n].new.priority);
         found
     }
 
     fn live(&self, context: Option<usize>) -> u64 {
-        let claimed = self.find(|input| {
-            input.state == Some(Claimed) && context.is_none_or(|c| c == input.new.context)
-        });
+        let claimed = self.find(|input| input.state == Some(Claimed) && context.is_none_or(|c| c == input.new.context));
         (self.waiting(context).len() + claimed.len()) as u64
     }
 
@@ -172,29 +162,18 @@ impl Model {
     }
 
     fn matching(&self, pick: Pick) -> Vec<usize> {
-        let is_match = |n: &usize| {
-            self.inputs[*n].new.priority <= pick.max_priority
-                && (!pick.only_even || n.is_multiple_of(2))
-        };
+        let is_match =
+            |n: &usize| self.inputs[*n].new.priority <= pick.max_priority && (!pick.only_even || n.is_multiple_of(2));
         self.waiting(pick.context).into_iter().filter(is_match).collect()
     }
 
     /// What a consumer gets of `candidates`: one that must go alone, or all before the first such.
-    fn batch(
-        &self,
-        mut candidates: Vec<usize>,
-        limit: usize,
-        commands_go_alone: bool,
-    ) -> Vec<usize> {
+    fn batch(&self, mut candidates: Vec<usize>, limit: usize, commands_go_alone: bool) -> Vec<usize> {
         candidates.retain(|&n| !self.contexts[self.inputs[n].new.context].is_paused);
         let suspicion = if self.limits.max_failures <= 2 { 1 } else { 2 };
-        let goes_alone = |n: &usize| {
-            self.inputs[*n].failures >= suspicion
-                || (commands_go_alone && self.inputs[*n].new.is_command)
-        };
-        candidates.truncate(
-            limit.min(candidates.iter().position(goes_alone).map_or(usize::MAX, |at| at.max(1))),
-        );
+        let goes_alone =
+            |n: &usize| self.inputs[*n].failures >= suspicion || (commands_go_alone && self.inputs[*n].new.is_command);
+        candidates.truncate(limit.min(candidates.iter().position(goes_alone).map_or(usize::MAX, |at| at.max(1))));
         candidates
     }
 
@@ -235,14 +214,7 @@ impl Model {
             return self.set(n, Cancelled);
         }
         self.inputs[n].failures += u32::from(has_failed);
-        self.set(
-            n,
-            if has_failed && self.inputs[n].failures >= self.limits.max_failures {
-                Dead
-            } else {
-                Pending
-            },
-        );
+        self.set(n, if has_failed && self.inputs[n].failures >= self.limits.max_failures { Dead } else { Pending });
     }
 
     /// If part of the claim is lost, the rest is released.
@@ -279,12 +251,7 @@ impl Model {
         {
             return false;
         }
-        self.inputs[n] = Input {
-            state: Some(Pending),
-            failures: 0,
-            deadline: self.deadline(input.new),
-            ..input
-        };
+        self.inputs[n] = Input { state: Some(Pending), failures: 0, deadline: self.deadline(input.new), ..input };
         true
     }
 
@@ -310,22 +277,19 @@ impl Model {
         self.find(|input| input.state == Some(Pending) && !self.is_waiting(input))
             .into_iter()
             .for_each(|n| self.set(n, Expired));
-        for (context, cap) in
-            [(Some(0), self.limits.cap), (Some(1), self.limits.cap), (None, self.limits.total_cap)]
-        {
+        for (context, cap) in [(Some(0), self.limits.cap), (Some(1), self.limits.cap), (None, self.limits.total_cap)] {
             while cap.is_some_and(|cap| self.live(context) > cap) && self.evict(context, 0) {}
         }
         let oldest = self.now - self.limits.retention as i64;
-        let over = self.inputs.iter_mut().filter(|input| {
-            input.since <= oldest && !matches!(input.state, Some(Pending | Claimed | Dead))
-        });
+        let over = self
+            .inputs
+            .iter_mut()
+            .filter(|input| input.since <= oldest && !matches!(input.state, Some(Pending | Claimed | Dead)));
         over.for_each(|input| input.state = None);
     }
 
     pub fn purge(&mut self, state: State) {
-        self.inputs
-            .iter_mut()
-            .for_each(|input| input.state = input.state.filter(|own| *own != state));
+        self.inputs.iter_mut().for_each(|input| input.state = input.state.filter(|own| *own != state));
     }
 
     pub fn crash(&mut self, owner: usize) {
@@ -333,9 +297,7 @@ impl Model {
             .into_iter()
             .for_each(|n| self.put_back(n, true));
         for context in 0..2 {
-            if let Some(turn) =
-                self.contexts[context].turn.as_mut().filter(|turn| turn.owner == owner)
-            {
+            if let Some(turn) = self.contexts[context].turn.as_mut().filter(|turn| turn.owner == owner) {
                 turn.held.clear();
                 self.fail_turn(context);
             }
@@ -343,25 +305,12 @@ impl Model {
     }
 
     /// The new turn's token, whether it is resumed, and its seed.
-    pub fn begin(
-        &mut self,
-        owner: usize,
-        context: usize,
-        backs_off: bool,
-    ) -> Option<(usize, bool, Held)> {
-        let Context { is_paused, ref turn, is_owed, retry_at, delayed_until, .. } =
-            self.contexts[context];
-        let mut candidates = self.matching(Pick {
-            context: Some(context),
-            max_priority: 1,
-            limit: 0,
-            only_even: false,
-        });
+    pub fn begin(&mut self, owner: usize, context: usize, backs_off: bool) -> Option<(usize, bool, Held)> {
+        let Context { is_paused, ref turn, is_owed, retry_at, delayed_until, .. } = self.contexts[context];
+        let mut candidates =
+            self.matching(Pick { context: Some(context), max_priority: 1, limit: 0, only_even: false });
         candidates.retain(|&n| !is_owed || self.inputs[n].deliveries > 0);
-        let candidates = candidates
-            .into_iter()
-            .take_while(|&n| !is_owed || !self.inputs[n].new.is_command)
-            .collect();
+        let candidates = candidates.into_iter().take_while(|&n| !is_owed || !self.inputs[n].new.is_command).collect();
         let seed = self.batch(candidates, usize::MAX, true);
         if is_paused
             || turn.is_some()
@@ -382,11 +331,8 @@ impl Model {
             discards: Vec::new(),
             held: held.clone(),
         };
-        self.contexts[context] = Context {
-            turn: Some(turn),
-            failures: self.contexts[context].failures,
-            ..Context::default()
-        };
+        self.contexts[context] =
+            Context { turn: Some(turn), failures: self.contexts[context].failures, ..Context::default() };
         Some((self.turns_begun, is_owed, held))
     }
 
@@ -396,28 +342,15 @@ impl Model {
 
     pub fn steer(&mut self, context: usize) -> Held {
         let turn = self.contexts[context].turn.clone().unwrap();
-        let waiting = self.matching(Pick {
-            context: Some(context),
-            max_priority: 1,
-            limit: 0,
-            only_even: false,
-        });
-        let barrier = if turn.command.is_some() {
-            Some(0)
-        } else {
-            waiting.iter().position(|&n| self.inputs[n].new.is_command)
-        };
+        let waiting = self.matching(Pick { context: Some(context), max_priority: 1, limit: 0, only_even: false });
+        let barrier =
+            if turn.command.is_some() { Some(0) } else { waiting.iter().position(|&n| self.inputs[n].new.is_command) };
         let passes = |(at, n): &(usize, usize)| {
             let new = self.inputs[*n].new;
-            !turn.is_stopped
-                && !new.is_command
-                && (new.priority == 0 || barrier.is_none_or(|barrier| *at < barrier))
+            !turn.is_stopped && !new.is_command && (new.priority == 0 || barrier.is_none_or(|barrier| *at < barrier))
         };
-        let batch = self.batch(
-            waiting.into_iter().enumerate().filter(passes).map(|(_, n)| n).collect(),
-            usize::MAX,
-            false,
-        );
+        let batch =
+            self.batch(waiting.into_iter().enumerate().filter(passes).map(|(_, n)| n).collect(), usize::MAX, false);
         let held = self.hand_out(batch, Claimed, turn.owner);
         self.contexts[context].turn.as_mut().unwrap().held.extend(&held);
         held
@@ -459,8 +392,7 @@ impl Model {
         let mut discards = Vec::new();
         if stop == Stop::Discard {
             self.clear(context);
-            discards =
-                self.find(|input| input.state == Some(Claimed) && input.new.context == context);
+            discards = self.find(|input| input.state == Some(Claimed) && input.new.context == context);
         }
         let context = &mut self.contexts[context];
         context.is_paused |= stop == Stop::Pause;

@@ -51,22 +51,13 @@ impl Place {
     /// The first column of a query, as text.
     pub fn column(&self, sql: &str) -> Vec<String> {
         let sql = format!("WITH found (value) AS ({sql}) SELECT CAST(value AS TEXT) FROM found");
-        self.sql()
-            .prepare(&sql)
-            .unwrap()
-            .query_map((), |row| row.get(0))
-            .unwrap()
-            .map(Result::unwrap)
-            .collect()
+        self.sql().prepare(&sql).unwrap().query_map((), |row| row.get(0)).unwrap().map(Result::unwrap).collect()
     }
 
     /// The program on this file, with the words of `arguments`.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_midturn"));
-        command
-            .env("MIDTURN_DB", &self.file)
-            .current_dir(self.folder.path())
-            .args(arguments.split(' '));
+        command.env("MIDTURN_DB", &self.file).current_dir(self.folder.path()).args(arguments.split(' '));
         command
     }
 

@@ -39,10 +39,7 @@ impl Process {
             .unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let (stdout, (sender, lines)) = (child.stdout.take().unwrap(), channel());
         std::thread::spawn(move || {
-            BufReader::new(stdout)
-                .lines()
-                .map_while(Result::ok)
-                .for_each(|line| drop(sender.send(line)))
+            BufReader::new(stdout).lines().map_while(Result::ok).for_each(|line| drop(sender.send(line)))
         });
         Self { stdin: child.stdin.take(), child, lines }
     }
@@ -68,9 +65,7 @@ impl Process {
     pub fn until(&mut self, text: &str) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
         while lines.last().is_none_or(|line| !line.contains(text)) {
-            lines.push(
-                self.line().unwrap_or_else(|| panic!("it ended before {text:?}, after {lines:?}")),
-            );
+            lines.push(self.line().unwrap_or_else(|| panic!("it ended before {text:?}, after {lines:?}")));
         }
         lines
     }
@@ -113,11 +108,7 @@ pub fn finish(command: &mut Command, input: &[u8]) -> Finished {
         child.wait_with_output().unwrap()
     });
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Finished {
-        code: output.status.code(),
-        stdout: text(output.stdout),
-        stderr: text(output.stderr),
-    }
+    Finished { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
 impl Finished {
@@ -136,17 +127,11 @@ impl Finished {
     /// One field of each JSON line.
     #[track_caller]
     pub fn field(self, name: &str) -> Vec<String> {
-        self.json()
-            .iter()
-            .map(|line| line[name].as_str().map_or_else(|| line[name].to_string(), Into::into))
-            .collect()
+        self.json().iter().map(|line| line[name].as_str().map_or_else(|| line[name].to_string(), Into::into)).collect()
     }
 
     #[track_caller]
     pub fn fails(self, code: i32, cause: &str) {
-        assert!(
-            self.code == Some(code) && self.stderr.contains(cause),
-            "expected {code} and {cause:?}: {self:.600?}"
-        );
+        assert!(self.code == Some(code) && self.stderr.contains(cause), "expected {code} and {cause:?}: {self:.600?}");
     }
 }

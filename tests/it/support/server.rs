@@ -30,10 +30,7 @@ impl Server {
                 return server;
             }
         }
-        panic!(
-            "PostgreSQL does not start: {:?}",
-            std::fs::read_to_string(server.folder.path().join("log"))
-        );
+        panic!("PostgreSQL does not start: {:?}", std::fs::read_to_string(server.folder.path().join("log")));
     }
 
     pub fn url(&self) -> String {
@@ -54,18 +51,11 @@ impl Server {
     }
 
     fn try_up(&self) -> Result<(), String> {
-        let options = format!(
-            "-c listen_addresses=127.0.0.1 -c unix_socket_directories= -c port={}",
-            self.port
-        );
+        let options = format!("-c listen_addresses=127.0.0.1 -c unix_socket_directories= -c port={}", self.port);
         self.run("pg_ctl", ["-D", "data", "-l", "log", "-o", &options, "start"])
     }
 
-    fn run<'a>(
-        &self,
-        program: &str,
-        arguments: impl IntoIterator<Item = &'a str>,
-    ) -> Result<(), String> {
+    fn run<'a>(&self, program: &str, arguments: impl IntoIterator<Item = &'a str>) -> Result<(), String> {
         let mut command = Command::new(find(program));
         #[cfg(unix)]
         if let Some(user) = unprivileged() {
@@ -73,13 +63,8 @@ impl Server {
             command.uid(user).gid(user);
         }
         let output = command.args(arguments).current_dir(self.folder.path()).output();
-        let output = output
-            .map_err(|error| format!("cannot run {program}; is PostgreSQL installed? {error}"))?;
-        if output.status.success() {
-            Ok(())
-        } else {
-            Err(String::from_utf8_lossy(&output.stderr).into())
-        }
+        let output = output.map_err(|error| format!("cannot run {program}; is PostgreSQL installed? {error}"))?;
+        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
     }
 }
 
@@ -99,8 +84,6 @@ pub fn unprivileged() -> Option<u32> {
 /// Debian keeps the server's programs off the PATH.
 fn find(program: &str) -> PathBuf {
     let versions = Path::new("/usr/lib/postgresql").read_dir().into_iter().flatten().flatten();
-    let installed = versions
-        .map(|version| version.path().join("bin").join(program))
-        .filter(|path| path.exists());
+    let installed = versions.map(|version| version.path().join("bin").join(program)).filter(|path| path.exists());
     installed.max().unwrap_or_else(|| program.into())
 }

@@ -1,0 +1,61 @@
+//! Taking the write lock fairly between processes.
+//!
+//! SQLite's own busy handler sleeps so long that a steady writer starves the others. Here writers
+//! that wait hold a shared lock on a file, and one that finds it held joins them. Nobody ever blocks
+//! on that file, so a stopped process can slow the others but not stall them.
+
+use std::fs::File;
+use std::sync::Mutex;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use super::files::Files;
+use crate::error::{Error, Result};
+use crate::sync::lock;
+
+/// How long a writer may go on committing before it looks whether others wait.
+const SLICE: Duration = Duration::from_millis(1);
+
+pub struct Turnstile {
+    waiting: File,
+    slice_began: Mutex<Option<Instant>>,
+}
+
+impl Turnstile {
+    pub fn open(files: &Files) -> Result<Self> {
+        Ok(Self { waiting: files.open_in_folder("waiting")?, slice_began: Mutex::new(None) })
+    }
+
+    /// Calls `try_lock` until it is not busy, or `patience` runs out.
+    pub fn pass(&self, patience: Duration, mut try_lock: impl FnMut() -> Result<()>) -> Result<()> {
+        let mut slice_began = lock(&self.slice_began);
+        if slice_began.is_none_or(|began| began.elapsed() > SLICE) {
+            let is_alone = self.waiting.try_lock().is_ok() && self.waiting.unlock().is_ok();
+            *slice_began = is_alone.then(Instant::now);
+        }
+        if slice_began.is_some() {
+            match try_lock() {
+                Err(Error::Busy) => {}
+                done => return done,
+            }
+        }
+        let started = Instant::now();
+        let result = loop {
+            let _ = self.waiting.try_lock_shared();
+            let waited = started.elapsed();
+            // Those who have waited longer try more often, until it is plainly a long wait.
+            sleep(Duration::from_micros(match waited.as_millis() {
+                0..3 => 500,
+                3..100 => 150,
+                _ => 2000,
+            }));
+            match try_lock() {
+                Err(Error::Busy) if waited < patience => {}
+                done => break done,
+            }
+        };
+        let _ = self.waiting.unlock();
+        *slice_began = Some(Instant::now());
+        result
+    }
+}

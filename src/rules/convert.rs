@@ -1,0 +1,46 @@
+//! Between inputs and what a repository stores of them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use crate::model::{Body, QueuedInput, State};
+use crate::repository::{Content, Millis, Row};
+
+impl Row {
+    pub(crate) fn is_overdue(&self, now: Millis) -> bool {
+        self.state == State::Pending && self.expires_at.is_some_and(|at| at <= now)
+    }
+
+    pub(crate) fn input(&self, body: Arc<Body>) -> QueuedInput {
+        QueuedInput {
+            uuid: self.uuid,
+            context: self.context.clone(),
+            priority: self.priority,
+            source: self.source.clone(),
+            is_command: self.is_command && self.source.is_none(),
+            ttl: self.ttl,
+            enqueued_at: self.enqueued_at,
+            dated: true,
+            sequence: Some(self.sequence),
+            deliveries: self.deliveries,
+            body,
+        }
+    }
+}
+
+impl<'a> Content<'a> {
+    pub(crate) fn of(body: &'a Body) -> Self {
+        let (metadata, attachments) = body.json();
+        Self { text: Cow::Borrowed(&body.text), metadata, attachments }
+    }
+}
+
+/// `None` for content that no input could have had.
+pub fn decode(content: Content<'_>) -> Option<Body> {
+    let body = Body {
+        text: content.text.into_owned(),
+        metadata: content.metadata.map(|json| serde_json::from_str(&json)).transpose().ok()?.unwrap_or_default(),
+        attachments: content.attachments.map(|json| serde_json::from_str(&json)).transpose().ok()?.unwrap_or_default(),
+    };
+    (!body.text.is_empty() || !body.attachments.is_empty()).then_some(body)
+}
