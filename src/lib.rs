@@ -97,7 +97,7 @@ pub use self::repository::MessageQueueRepository;
 pub use self::turn::{Admission, Signal, Turn};
 
 /// Compiles and runs the code in the manual.
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "postgres", feature = "testing", feature = "tokio"))]
 mod manual {
     macro_rules! pages {
         ($($name:ident: $path:literal,)*) => { $(#[doc = include_str!($path)] mod $name {})* };

@@ -14,7 +14,7 @@ use std::time::Duration;
 use midturn::{ContextId, Durability, Filter, MessageQueueManager, Priority, QueuedInput, SqliteRepository};
 use workload::{Queue, median};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 11;
 const PEERS: [&str; 3] = ["honker", "qoxide", "persistent-queue"];
 
 /// Each workload's name, its description, and whether its figure is a time rather than a rate.

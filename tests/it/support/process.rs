@@ -17,7 +17,7 @@ pub fn example(name: &'static str) -> Command {
     let mut built = BUILT.lock().unwrap();
     if built.insert(name) {
         let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-        let arguments = ["build", "--quiet", "--profile", profile, "--example", name];
+        let arguments = ["build", "--quiet", "--all-features", "--profile", profile, "--example", name];
         assert!(Command::new(env!("CARGO")).args(arguments).status().unwrap().success());
     }
     Command::new(PathBuf::from(env!("CARGO_BIN_EXE_midturn")).with_file_name("examples").join(name))
