@@ -39,7 +39,7 @@ impl Files {
             let path = beside(&database, suffix);
             match stat(&path) {
                 Ok((identity, _)) => Ok((path, identity)),
-                Err(_) => Err(Error::FileMoved(path)),
+                Err(error) => Err(from_io(&format!("look at {}", path.display()), error)),
             }
         };
         Ok(Self {
