@@ -42,7 +42,8 @@ fn erased_text_leaves_the_files_while_its_neighbours_stay() {
     let queue = place.open();
     let mut waiting = Vec::new();
     for round in 0..20 {
-        let marked = |n| input(&format!("<{round}.{n}>").repeat(random.usize(1..if n % 10 == 0 { 600 } else { 60 })));
+        let marked =
+            |n| input(&format!("<{round:02}.{n:03}>").repeat(random.usize(1..if n % 10 == 0 { 600 } else { 60 })));
         let batch: Vec<_> = (0..200).map(marked).collect();
         waiting.extend(queue.enqueue_all(batch).unwrap().iter().map(|receipt| receipt.uuid()));
         random.shuffle(&mut waiting);
@@ -51,7 +52,8 @@ fn erased_text_leaves_the_files_while_its_neighbours_stay() {
     }
     queue.reap().unwrap();
     let marks = |text: &str| -> std::collections::BTreeSet<String> {
-        let is_mark = |mark: &&str| mark.contains('.') && mark.split('.').all(|part| part.parse::<u8>().is_ok());
+        // Marks have one length, so that the half of one which starts a page cannot pass for another.
+        let is_mark = |mark: &&str| mark.len() == 6 && mark.split('.').all(|part| part.parse::<u8>().is_ok());
         text.split('<').filter_map(|rest| Some(rest.split_once('>')?.0)).filter(is_mark).map(Into::into).collect()
     };
     let kept = marks(&texts(&queue.snapshot().unwrap()).concat());
