@@ -39,7 +39,7 @@ pub fn enqueue(tx: &mut Tx, input: &QueuedInput) -> Step<Receipt> {
         let first = tx.read().find(input.uuid)?.ok_or(Error::NotFound(input.uuid))?;
         return duplicate(tx, &context, &first);
     }
-    line::join(tx, &mut context, row.priority)?;
+    line::join(tx, &context.id, row.priority)?;
     tx.tell(&row, Change::Enqueued, Some(&input.body))?;
     receipt(tx, &context, &row, false)
 }

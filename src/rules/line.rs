@@ -4,17 +4,17 @@
 //! leaves the place alone, to save a write, and the next worker to come by corrects it.
 
 use super::{Step, Tx};
-use crate::model::{Contexts, Priority, State};
+use crate::model::{ContextId, Contexts, Priority, State};
 use crate::repository::{ContextRow, Control, Place, Scan};
 
 /// Notes that a context has gained input of this priority.
-pub fn join(tx: &mut Tx, context: &mut ContextRow, priority: Priority) -> Step<()> {
-    let control = &context.control;
-    if is_closed(control) || control.place.is_some_and(|place| place.priority <= priority) {
+pub fn join(tx: &mut Tx, id: &ContextId, priority: Priority) -> Step<()> {
+    let control = tx.control(id)?;
+    if is_closed(&control) || control.place.is_some_and(|place| place.priority <= priority) {
         return Ok(());
     }
-    let place = Some(place(tx, control, priority)?);
-    tx.set_control(context, Control { place, ..context.control.clone() })
+    let (place, mut context) = (Some(place(tx, &control, priority)?), tx.context(id)?);
+    tx.set_control(&mut context, Control { place, ..control })
 }
 
 /// Stores new control fields, with the place that the context's work really earns.
@@ -45,7 +45,8 @@ fn most_urgent(tx: &mut Tx, context: &ContextRow) -> Step<Option<Priority>> {
     Ok(None)
 }
 
-fn is_closed(control: &Control) -> bool {
+/// Whether no turn can begin in a context, whatever waits there.
+pub fn is_closed(control: &Control) -> bool {
     control.turn.is_some() || control.paused.is_some()
 }
 

@@ -90,10 +90,7 @@ fn apply(tx: &mut Tx, mut row: Row, verdict: &Verdict) -> Step<()> {
 }
 
 fn is_discarded(tx: &mut Tx, row: &Row) -> Step<bool> {
-    let turn = match tx.memo.control(&row.context) {
-        Some(control) => control.turn,
-        None => tx.context(&row.context)?.control.turn,
-    };
+    let turn = tx.control(&row.context)?.turn;
     Ok(turn.and_then(|turn| turn.stopped) >= Some(row.sequence))
 }
 
@@ -103,13 +100,7 @@ pub fn put_back(tx: &mut Tx, row: Row) -> Step<()> {
     let changed_at = if was == State::Pending { row.changed_at } else { tx.now };
     let row = Row { state: State::Pending, owner: None, changed_at, ..row };
     tx.update(was, &row)?;
-    // The rest of a batch need not repeat what its first row did.
-    let tier = Some((row.context.clone(), row.priority));
-    if tx.rejoined != tier {
-        let mut context = tx.context(&row.context)?;
-        line::join(tx, &mut context, row.priority)?;
-        tx.rejoined = tier;
-    }
+    line::join(tx, &row.context, row.priority)?;
     tx.stir(&row.context)
 }
 

@@ -34,8 +34,7 @@ enum Readiness {
 /// debounce. Unless `even_if_empty`, there must be work.
 pub fn engage(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: bool) -> Step<Option<Begun>> {
     let context = owners::recovered(tx, id)?;
-    let Control { turn, paused, suspended_until, .. } = &context.control;
-    if turn.is_some() || paused.is_some() || suspended_until.is_some_and(|until| until > tx.now) {
+    if line::is_closed(&context.control) || context.control.suspended_until.is_some_and(|until| until > tx.now) {
         return Ok(None);
     }
     begin(tx, context, options, even_if_empty)
@@ -93,7 +92,7 @@ fn first_ready(tx: &mut Tx, contexts: &Contexts, options: &TurnOptions) -> Step<
 
 fn readiness(tx: &mut Tx, context: &ContextRow, options: &TurnOptions) -> Step<Readiness> {
     let control = &context.control;
-    if control.turn.is_some() || control.paused.is_some() {
+    if line::is_closed(control) {
         return Ok(Readiness::No);
     }
     let mut due = control.retry_at.max(control.suspended_until);

@@ -47,8 +47,6 @@ pub struct Tx<'a> {
     /// Events need the content, which is loaded only if someone listens.
     pub listening: bool,
     pub effects: Effects,
-    /// The context and priority that last joined the line by coming back, while that still holds.
-    pub rejoined: Option<(ContextId, Priority)>,
     owner: Option<OwnerId>,
     alive: Vec<(OwnerId, bool)>,
     pub memo: Memo,
@@ -69,7 +67,6 @@ impl<'a> Tx<'a> {
             now: 0,
             listening: false,
             effects: Effects::default(),
-            rejoined: None,
             owner: None,
             alive: Vec::new(),
             memo: Memo::default(),
@@ -152,11 +149,18 @@ impl<'a> Tx<'a> {
         Ok(context)
     }
 
+    /// A context's control fields. Unlike its counts, they need not be read again for each row of a batch.
+    pub fn control(&mut self, id: &ContextId) -> Step<Control> {
+        match self.memo.control(id) {
+            Some(control) => Ok(control.clone()),
+            None => Ok(self.context(id)?.control),
+        }
+    }
+
     /// Stores a context's control fields, or forgets a context that nothing is left of.
     pub fn set_control(&mut self, context: &mut ContextRow, control: Control) -> Step<()> {
         if context.control != control {
             self.write()?.set_control(&context.id, &control)?;
-            self.rejoined = None;
             self.note_change(&context.id, None);
             if let Some(known) = self.memo.control(&context.id) {
                 known.clone_from(&control);
@@ -166,7 +170,6 @@ impl<'a> Tx<'a> {
         let at_rest = Control { place: None, ..context.control.clone() } == Control::default();
         if at_rest && context.pending + context.claimed == 0 {
             self.write()?.forget(&context.id)?;
-            self.rejoined = None;
             self.memo.forget(&context.id);
         }
         Ok(())
