@@ -2,16 +2,20 @@
 //! process, so the tests have a binary of their own and run one at a time.
 #![cfg(target_os = "linux")]
 
+mod common;
+
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use midturn::repository::{Commit, ReadTx, Waker, WriteTx};
 use midturn::{
     ContextId, Contexts, Filter, MessageQueueManager, MessageQueueRepository, Priority, QueuedInput, Result,
     SqliteRepository,
 };
+
+use self::common::{PATIENCE, eventually, setting};
 
 static ALONE: Mutex<()> = Mutex::new(());
 
@@ -23,15 +27,6 @@ fn threads_named(prefixes: &[&str]) -> usize {
     let names =
         entries("/proc/self/task").into_iter().filter_map(|thread| std::fs::read_to_string(thread.join("comm")).ok());
     names.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))).count()
-}
-
-#[track_caller]
-fn eventually(is_true: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !is_true() {
-        assert!(start.elapsed() < Duration::from_secs(60), "it never happened");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 fn input(context: &str, text: &str) -> QueuedInput {
@@ -49,9 +44,9 @@ fn dropping_the_last_handle_stops_every_thread_and_closes_every_file() -> Result
     queue.enqueue(input("main", "a"))?;
     let claim = queue.claim(&Filter::all(), Priority::Next)?;
     drop(queue);
-    eventually(|| threads_named(&ours) >= 2);
+    eventually(|| (threads_named(&ours) >= 2).then_some(()));
     claim.ack()?;
-    eventually(|| threads_named(&ours) == 0 && entries("/proc/self/fd").len() <= before);
+    eventually(|| (threads_named(&ours) == 0 && entries("/proc/self/fd").len() <= before).then_some(()));
     assert_eq!((entries(folder.path()).len(), entries(folder.path().join("agent.db-midturn")).len()), (2, 2));
     Ok(())
 }
@@ -103,13 +98,13 @@ fn ten_thousand_waiting_tasks_hold_no_threads_and_an_enqueue_wakes_few() -> Resu
     }
     // Each looks twice before it sleeps. Those that started while the crowd was small look again
     // soon, so this takes the median of several rounds.
-    eventually(|| reads.load(Ordering::Relaxed) >= 2 * TASKS);
+    eventually(|| (reads.load(Ordering::Relaxed) >= 2 * TASKS).then_some(()));
     assert!(threads_named(&["runtime"]) < 100);
     for (kind, name) in ["{}/", "{}/x", "pool/{}"].into_iter().enumerate() {
         let round = |round: usize| {
             let (before, task) = (reads.load(Ordering::Relaxed), TASKS - 100 + 3 * round + kind);
             elsewhere.enqueue(input(&name.replace("{}", &task.to_string()), "a")).unwrap();
-            assert_eq!(served.recv_timeout(Duration::from_secs(60)).unwrap() % 3, kind);
+            assert_eq!(served.recv_timeout(PATIENCE).unwrap() % 3, kind);
             reads.load(Ordering::Relaxed) - before
         };
         let mut counts: Vec<_> = (0..20).map(round).collect();
@@ -123,7 +118,7 @@ fn ten_thousand_waiting_tasks_hold_no_threads_and_an_enqueue_wakes_few() -> Resu
 #[ignore = "takes ten minutes"]
 fn a_long_soak_leaves_everything_flat() {
     let (_alone, folder, is_done) = (ALONE.lock(), tempfile::tempdir().unwrap(), AtomicBool::new(false));
-    let seconds = std::env::var("MIDTURN_SOAK_SECONDS").map_or(600, |seconds| seconds.parse().unwrap());
+    let seconds = setting("MIDTURN_SOAK_SECONDS", 600);
     let (file, answered) = (folder.path().join("agent.db"), AtomicUsize::new(0));
     let policy = |policy: &mut midturn::Policy| (policy.retention, policy.cap) = (Duration::from_secs(2), Some(100));
     let queue = MessageQueueManager::builder().policy(policy).open(&file).unwrap();

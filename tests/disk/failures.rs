@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use midturn::{ContextId, Durability, Error, Filter, MessageQueueManager, Priority, QueuedInput, State};
 
+use crate::common::setting;
 use crate::image::Image;
-use crate::setting;
 use crate::shim::{Disk, Step};
 use crate::workload::{Agent, broken_promise, open};
 

@@ -4,6 +4,8 @@ mod ack_with;
 mod asynchronous;
 mod browser;
 mod cli;
+#[path = "../common/mod.rs"]
+mod common;
 mod contract;
 mod damage;
 mod examples;

@@ -5,7 +5,6 @@ mod server;
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use midturn::rusqlite::Connection;
 use midturn::{Claim, ContextId, Filter, MessageQueueManager, Priority, QueuedInput, Uuid};
@@ -14,9 +13,7 @@ pub use self::process::{Finished, Process, example, finish};
 #[cfg(unix)]
 pub use self::server::unprivileged;
 pub use self::server::{PASSWORD, Server};
-
-/// Long enough never to be reached unless something is wrong.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub use crate::common::{PATIENCE, eventually, setting};
 
 /// A path for a queue, in a folder of its own.
 pub struct Place {
@@ -89,24 +86,4 @@ pub fn claim(queue: &MessageQueueManager) -> Claim {
 
 pub fn texts(inputs: &[QueuedInput]) -> Vec<&str> {
     inputs.iter().map(QueuedInput::text).collect()
-}
-
-/// Waits for something that another process brings about and gives no signal of.
-#[track_caller]
-pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(start.elapsed() < PATIENCE, "it never happened");
-        std::thread::sleep(Duration::from_millis(5));
-    }
-}
-
-/// A number that the environment may override. It is printed, which shows if the test fails.
-pub fn setting(name: &str, default: u64) -> u64 {
-    let value = std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    println!("{name}={value}");
-    value
 }
