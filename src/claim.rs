@@ -76,16 +76,16 @@ impl Claim {
                 let both = work.take().zip(connection.downcast_mut::<C>());
                 ran = both.map(|(work, connection)| catch_unwind(AssertUnwindSafe(|| work(connection))));
             });
-            let value = match ran {
-                Some(Err(panic)) => resume_unwind(panic),
-                Some(Ok(result)) => result.map_err(|cause| Error::AckWith(cause.into().into()))?,
-                None => {
-                    lent?;
-                    let wanted = type_name::<C>();
-                    return Err(Error::Invalid(format!("this repository's connection is not a {wanted}")).into());
+            Ok(match (ran, lent) {
+                (Some(Err(panic)), _) => resume_unwind(panic),
+                (Some(Ok(Ok(value))), Ok(())) => Ok(value),
+                // If the storage itself failed, that is why `work` did, and the next arm says so.
+                (Some(Ok(Err(cause))), Ok(()) | Err(Error::AckWith(_))) => Err(Error::AckWith(cause.into().into())),
+                (_, Err(error)) => Err(error),
+                (None, Ok(())) => {
+                    Err(Error::Invalid(format!("this repository's connection is not a {}", type_name::<C>())))
                 }
-            };
-            Ok(lent.map(|()| value)?)
+            }?)
         })?;
         self.inputs.clear();
         Ok(value)

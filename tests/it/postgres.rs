@@ -132,6 +132,15 @@ fn sql_that_fails_or_ends_the_transaction_changes_nothing() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_server_that_dies_under_the_callers_sql_is_named_as_the_cause() {
+    let (server, queue) = start();
+    put(&queue, "a");
+    let error = claim(&queue).ack_with(|db: &mut Client| (server.crash(), db.batch_execute(SAVE)).1).unwrap_err();
+    assert!(matches!(error, Error::Storage(_)) && error.to_string().contains("PostgreSQL"), "{error}");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn waiting_input_moves_from_a_file_in_order_and_shows_in_the_views() {
     let ((server, new), place) = (start(), Place::new());
     let expected = crate::import::import_real_texts(&place);
