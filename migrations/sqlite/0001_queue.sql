@@ -123,6 +123,19 @@ CREATE TRIGGER midturn_on_move AFTER UPDATE OF context_id ON midturn_inputs BEGI
     SET pending = pending + excluded.pending, claimed = claimed + excluded.claimed;
 END;
 
+-- A search over many contexts skips the priorities that a context's place rules out.
+CREATE TRIGGER midturn_on_urgent_insert AFTER INSERT ON midturn_inputs
+WHEN new.state = 'pending' BEGIN
+    UPDATE midturn_context_state SET place_priority = new.priority
+    WHERE context_id = new.context_id AND place_priority > new.priority;
+END;
+
+CREATE TRIGGER midturn_on_urgent_update AFTER UPDATE OF priority, state, context_id ON midturn_inputs
+WHEN new.state = 'pending' BEGIN
+    UPDATE midturn_context_state SET place_priority = new.priority
+    WHERE context_id = new.context_id AND place_priority > new.priority;
+END;
+
 CREATE TRIGGER midturn_on_delete AFTER DELETE ON midturn_inputs BEGIN
     DELETE FROM midturn_contents WHERE sequence = old.sequence;
     UPDATE midturn_context_state

@@ -92,3 +92,18 @@ fn deleting_and_moving_rows_leaves_caps_depths_and_sequences_right() {
     place.sql().execute_batch("UPDATE midturn_context_state SET pending = 9").unwrap();
     assert!(queue.check().unwrap()[0].contains("stored counts"));
 }
+
+#[test]
+fn a_row_made_more_urgent_by_hand_is_found_among_all_contexts() {
+    for edit in [
+        "UPDATE midturn_inputs SET priority = 0",
+        "INSERT INTO midturn_inputs (uuid, context_id, enqueued_at, changed_at, priority, short_text) \
+         VALUES ('00000000-0000-0000-0000-000000000001', 'main', 0, 0, 0, 'b')",
+    ] {
+        let place = Place::new();
+        let queue = place.open();
+        put(&queue, "a");
+        place.sql().execute_batch(edit).unwrap();
+        assert_eq!(queue.claim(&Filter::all(), Priority::Now).unwrap().len(), 1, "{edit}");
+    }
+}
