@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use midturn::repository::{Commit, ReadTx, Waker, WriteTx};
+use midturn::repository::{ReadTx, Waker, WritePlan, WriteTx};
 use midturn::{
     ContextId, Contexts, Filter, MessageQueueManager, MessageQueueRepository, Priority, QueuedInput, Result,
     SqliteRepository,
@@ -60,8 +60,8 @@ impl MessageQueueRepository for Counted {
         self.0.read(work)
     }
 
-    fn write(&self, how: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
-        self.0.write(how, work)
+    fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+        self.0.write(plan, work)
     }
 
     fn subscribe(&self, on_change: Waker) -> Result<()> {

@@ -25,8 +25,12 @@ pub use self::waiters::Want;
 use self::writer::Writer;
 use crate::error::{Error, Result};
 use crate::model::{Clock, Contexts, TurnOptions};
-use crate::repository::{Commit, MessageQueueRepository, Millis};
+use crate::repository::{Commit, MessageQueueRepository, Millis, WritePlan};
 use crate::rules::{Halt, Step, Tx};
+
+fn plan(repository: &dyn MessageQueueRepository, commit: Commit) -> WritePlan<'static> {
+    WritePlan { commit, deadline: std::time::Instant::now() + repository.limits().timeout, contexts: &[] }
+}
 
 pub struct Engine {
     pub repository: Box<dyn MessageQueueRepository>,
@@ -108,7 +112,7 @@ impl Engine {
     pub fn write_alone<T>(&self, how: Commit, rule: impl FnOnce(&mut Tx) -> Step<T>) -> Result<T> {
         let (mut rule, mut outcome) = (Some(rule), None);
         self.exclusively(|| {
-            self.repository.write(how, &mut |store| {
+            self.repository.write(&plan(&*self.repository, how), &mut |store| {
                 outcome = rule.take().map(|rule| self.scene().run(&mut Tx::writing(store), rule));
                 outcome.as_ref().is_some_and(|outcome| outcome.ran() == Ran::Well)
             })

@@ -120,7 +120,7 @@ impl Lead<'_> {
         while let Some(how) = jobs.iter().map(|job| job.how()).max() {
             let mut spoiler = None;
             let result = catch_unwind(AssertUnwindSafe(|| {
-                repository.write(how, &mut |store| {
+                repository.write(&super::plan(repository, how), &mut |store| {
                     let is_undisturbed = store.is_undisturbed();
                     let mut tx = Tx::writing(store);
                     if let Some(memo) = memo.take().filter(|_| is_undisturbed) {

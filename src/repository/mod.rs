@@ -12,6 +12,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
@@ -27,7 +28,12 @@ pub trait MessageQueueRepository: Send + Sync + 'static {
 
     /// Calls `work` once, on this thread, in a transaction that excludes every other writer in
     /// every process. Commits if it returns `true`, and rolls back if not. `work` never unwinds.
-    fn write(&self, how: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()>;
+    fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()>;
+
+    /// How long a call may wait, and how many writes may run at once.
+    fn limits(&self) -> Limits {
+        Limits::default()
+    }
 
     /// Starts reporting the contexts in which other owners [insert](WriteTx::insert) or
     /// [announce](WriteTx::announce), after they commit. Reporting more does no harm. Without
@@ -58,6 +64,30 @@ pub trait MessageQueueRepository: Send + Sync + 'static {
 
 /// Takes a context that changed, or `None` if any may have.
 pub type Waker = Arc<dyn Fn(Option<&ContextId>) + Send + Sync>;
+
+/// See [`MessageQueueRepository::limits`].
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// How long one call may wait for other writers, in all.
+    pub timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(10) }
+    }
+}
+
+/// What is known of a write before it begins.
+#[derive(Debug, Clone, Copy)]
+pub struct WritePlan<'a> {
+    /// What its commit must survive.
+    pub commit: Commit,
+    /// When to stop waiting for other writers, and fail with [`Error::Busy`].
+    pub deadline: Instant,
+    /// The contexts that it is expected to touch.
+    pub contexts: &'a [ContextId],
+}
 
 /// What a commit must survive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

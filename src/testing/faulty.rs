@@ -3,7 +3,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::error::{Error, Result};
-use crate::repository::{Commit, MessageQueueRepository, ReadTx, Waker, WriteTx};
+use crate::repository::{Limits, MessageQueueRepository, ReadTx, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 
 /// What goes wrong at a commit.
@@ -79,9 +79,9 @@ impl MessageQueueRepository for FaultyRepository {
         self.inner()?.read(work)
     }
 
-    fn write(&self, how: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+    fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
         let mut struck = None;
-        self.inner()?.write(how, &mut |tx| {
+        self.inner()?.write(plan, &mut |tx| {
             work(tx) && {
                 let mut plan = lock(&self.0);
                 plan.commits += 1;
@@ -101,6 +101,10 @@ impl MessageQueueRepository for FaultyRepository {
                 self.inner().map(drop)
             }
         }
+    }
+
+    fn limits(&self) -> Limits {
+        self.inner().map(|inner| inner.limits()).unwrap_or_default()
     }
 
     fn subscribe(&self, on_change: Waker) -> Result<()> {

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use self::tables::Tables;
 use self::tx::Tx;
 use crate::error::Result;
-use crate::repository::{Commit, MessageQueueRepository, OwnerId, ReadTx, Waker, WriteTx};
+use crate::repository::{MessageQueueRepository, OwnerId, ReadTx, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 
 /// A repository that lives only as long as the process. It has no `ack_with` and no backup.
@@ -50,7 +50,7 @@ impl MessageQueueRepository for InMemoryRepository {
         Ok(())
     }
 
-    fn write(&self, _: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+    fn write(&self, _: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
         let mut tx = Tx::new(self, self.shared.tables.write().unwrap_or_else(PoisonError::into_inner));
         if !work(&mut tx) {
             tx.roll_back();

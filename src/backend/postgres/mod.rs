@@ -3,7 +3,7 @@
 
 mod codec;
 mod connect;
-mod news;
+mod notify;
 mod read;
 mod schema;
 mod session;
@@ -14,15 +14,15 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use postgres::tls::{MakeTlsConnect, TlsConnect};
-use postgres::{Client, Config, NoTls, Socket};
+use postgres::{Client, Config, Socket};
 
 use self::connect::Connector;
-use self::news::Subscription;
+use self::notify::Subscription;
 use self::read::Tx;
 use self::session::{Session, Slots};
 use crate::backend::pool::Pool;
 use crate::error::{Error, Result};
-use crate::repository::{Commit, MessageQueueRepository, OwnerId, ReadTx, Waker, WriteTx};
+use crate::repository::{Commit, MessageQueueRepository, OwnerId, ReadTx, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 
 /// A queue in a PostgreSQL database, for agents on several machines. Its tables go into the first
@@ -43,7 +43,7 @@ pub struct PostgresRepository {
 impl PostgresRepository {
     /// Connects without TLS, to a URL or a `key=value` string, and creates or migrates the tables.
     pub fn connect(url: &str) -> Result<Self> {
-        Self::connect_with(connect::parse(url)?, NoTls)
+        Self::open(Connector::from_url(url)?)
     }
 
     /// As [`connect`](Self::connect), with your own configuration and TLS.
@@ -54,8 +54,12 @@ impl PostgresRepository {
         T::Stream: Send,
         <T::TlsConnect as TlsConnect<Socket>>::Future: Send,
     {
+        Self::open(Connector::with_tls(config, tls))
+    }
+
+    fn open(connector: Connector) -> Result<Self> {
         let repository = Self {
-            connector: Connector::new(config, move |config| config.connect(tls.clone())),
+            connector,
             sessions: Pool::new(Slots, Duration::from_secs(30)),
             owner: Mutex::new(None),
             subscription: Mutex::new(None),
@@ -72,7 +76,7 @@ impl PostgresRepository {
         let mut session = match slot.take().map(|session| session.begin(begin)) {
             Some(Ok(session)) => session,
             Some(Err(Error::Busy)) => return Err(Error::Busy),
-            _ => Session::new(self.connector.connect()?).begin(begin)?,
+            _ => Session::open(&self.connector)?.begin(begin)?,
         };
         let commit = work(&mut Tx::new(self, &mut session));
         let ended = session.batch(if matches!(commit, Ok(true)) { "COMMIT" } else { "ROLLBACK" });
@@ -93,10 +97,10 @@ impl MessageQueueRepository for PostgresRepository {
         })
     }
 
-    fn write(&self, how: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+    fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
         // Locking the row also writes to the log, so even a commit with no change is flushed.
         let begin = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SELECT FROM midturn_settings FOR UPDATE";
-        let begin = match how {
+        let begin = match plan.commit {
             Commit::Durable => begin,
             Commit::Lazy => &format!("{begin}; SET LOCAL synchronous_commit = off"),
         };

@@ -6,8 +6,23 @@ use std::convert::Infallible;
 use postgres::types::ToSql;
 use postgres::{Client, Row, Statement};
 
-use super::connect::translate;
+use super::connect::{Connector, translate};
 use crate::error::Result;
+
+/// The keepalives make the server give up on a dead host, and free its locks, within about 25 s.
+/// Sessions are read-only unless they say otherwise, so that SQL which ends `ack_with`'s
+/// transaction cannot go on to write outside it.
+const SESSION: &str = "\
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; \
+    SET tcp_user_timeout = 25000; SET idle_session_timeout = 0; SET lock_timeout = '10s'; \
+    SET default_transaction_read_only = on; SET midturn.counts = on; \
+    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; \
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// Undoes, for the caller's own SQL, the settings above that only suit midturn's.
+pub const AS_THE_CALLER_EXPECTS: &str = "\
+    SET LOCAL midturn.counts = off; SET LOCAL plan_cache_mode = DEFAULT; SET LOCAL enable_seqscan = DEFAULT; \
+    SET LOCAL enable_bitmapscan = DEFAULT";
 
 pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -17,8 +32,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(client: Client) -> Self {
-        Self { client, statements: HashMap::new() }
+    pub fn open(connector: &Connector) -> Result<Self> {
+        let mut session = Self { client: connector.connect()?, statements: HashMap::new() };
+        session.batch(SESSION).map(|()| session)
     }
 
     pub fn begin(mut self, sql: &str) -> Result<Self> {

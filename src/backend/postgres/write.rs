@@ -4,8 +4,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::codec::Private;
-use super::connect::{AS_THE_CALLER_EXPECTS, translate};
+use super::connect::translate;
 use super::read::Tx;
+use super::session::{AS_THE_CALLER_EXPECTS, Session};
 use crate::error::{Error, Result};
 use crate::model::{ContextId, State, time};
 use crate::repository::{Content, Control, OwnerId, ReadTx, Row, Settings, WriteTx};
@@ -32,7 +33,7 @@ impl WriteTx for Tx<'_> {
         let owner = match &*held {
             Some((owner, _)) if self.is_alive(*owner)? => *owner,
             _ => {
-                let (owner, mut client) = (OwnerId::random(), self.repository.connector.connect()?);
+                let (owner, mut client) = (OwnerId::random(), Session::open(&self.repository.connector)?.client);
                 client.execute("SELECT pg_advisory_lock($1)", &[&owner.0]).map_err(translate)?;
                 held.insert((owner, client)).0
             }

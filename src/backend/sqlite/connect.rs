@@ -11,7 +11,8 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::errors::translate;
-use super::{SqliteOptions, files, schema};
+use super::tables::schema;
+use super::{SqliteOptions, files};
 use crate::backend::pool::Pool;
 use crate::error::{Error, Result};
 use crate::sync::lock;

@@ -2,19 +2,17 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use super::codec;
 use super::connect::pragma;
 use super::errors::{from_io, translate};
 use super::files::{self, Files};
 use super::owners::Owners;
-use super::sql::{column, query};
+use super::sql::query;
 use super::wal::checkpoint;
 use super::writer::Writer;
-use crate::backend::MISCOUNTED;
 use crate::error::{Error, Result};
 
 /// Commits are fastest over a WAL that has already grown, so a busy one is left alone this long.
@@ -26,8 +24,8 @@ pub fn compact(writer: &mut Writer, owners: &Owners, now: bool) -> Result<bool> 
         return Ok(false);
     }
     let mut has_more = false;
-    let patience = if now { writer.options.busy_timeout } else { Duration::ZERO };
-    let vacuumed = writer.locked(false, patience, |writer| {
+    let deadline = Instant::now() + if now { writer.options.busy_timeout } else { Duration::ZERO };
+    let vacuumed = writer.locked(false, deadline, |writer| {
         let connection = &writer.connection;
         let free_pages = || pragma::<u64>(connection, "freelist_count");
         let before = free_pages()?;
@@ -78,25 +76,6 @@ pub fn explain_shrinking(writer: &Connection, files: &Files) -> Result<()> {
         std::thread::sleep(Duration::from_millis(1));
     }
     Err(Error::Corrupt("a file was truncated while in use".into()))
-}
-
-pub fn check(connection: &Connection) -> Result<Vec<String>> {
-    let mut problems = match column::<String>(connection, "PRAGMA integrity_check", ()) {
-        Err(Error::Corrupt(problem)) => vec![problem],
-        found => found?,
-    };
-    problems.retain(|problem| problem != "ok");
-    if problems.is_empty() {
-        let sql = "SELECT context_id, hex(context_id) FROM midturn_context_state WHERE pending + claimed > 0";
-        problems = query(connection, sql, (), |row| {
-            let hex = || row.get::<_, String>(1).unwrap_or_default();
-            Ok(codec::context(row, None).is_none().then(|| format!("context x'{}' has an unreadable id", hex())))
-        })?;
-    }
-    if !problems.is_empty() {
-        return Ok(problems);
-    }
-    column(connection, MISCOUNTED, ())
 }
 
 /// The copy gets its name only once it is whole and on the disk.

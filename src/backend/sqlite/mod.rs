@@ -1,21 +1,16 @@
 //! The SQLite repository: one writing connection, a pool of readers, and a folder of lock files.
 
-mod codec;
 mod connect;
 mod errors;
 mod files;
-mod lend;
 mod maintain;
-mod news;
+mod notify;
 mod owners;
-mod read;
-mod schema;
-mod search;
 mod sql;
 mod stat;
+mod tables;
 mod turnstile;
 mod wal;
-mod write;
 mod writer;
 
 use std::fmt;
@@ -25,13 +20,12 @@ use std::time::Duration;
 
 use self::connect::Readers;
 use self::files::Files;
-use self::news::Subscription;
+use self::notify::Subscription;
 use self::owners::Owners;
-use self::read::Tx;
 use self::sql::{roll_back, run};
 use self::writer::Writer;
 use crate::error::Result;
-use crate::repository::{Commit, MessageQueueRepository, ReadTx, Waker, WriteTx};
+use crate::repository::{Limits, MessageQueueRepository, ReadTx, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 
 /// What a confirmed write survives.
@@ -129,12 +123,16 @@ impl MessageQueueRepository for SqliteRepository {
         self.files.check_lately()?;
         let connection = self.readers.get()?;
         run(&connection, "BEGIN", ())?;
-        work(&mut Tx::new(&*connection, &self.owners));
+        tables::read(&connection, &self.owners, work);
         roll_back(&connection)
     }
 
-    fn write(&self, how: Commit, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
-        lock(&self.writer).transact(how, &self.owners, work)
+    fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+        lock(&self.writer).transact(plan, &self.owners, work)
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { timeout: self.busy_timeout, ..Limits::default() }
     }
 
     fn subscribe(&self, on_change: Waker) -> Result<()> {
@@ -147,7 +145,7 @@ impl MessageQueueRepository for SqliteRepository {
     }
 
     fn check(&self) -> Result<Vec<String>> {
-        maintain::check(&self.fresh_reader()?)
+        tables::check(&self.fresh_reader()?)
     }
 
     fn backup(&self, to: &Path) -> Result<()> {

@@ -26,8 +26,8 @@ impl Turnstile {
         Ok(Self { waiting: files.open_in_folder("waiting")?, slice_began: Mutex::new(None) })
     }
 
-    /// Calls `try_lock` until it is not busy, or `patience` runs out.
-    pub fn pass(&self, patience: Duration, mut try_lock: impl FnMut() -> Result<()>) -> Result<()> {
+    /// Calls `try_lock` until it is not busy, or `deadline` has passed.
+    pub fn pass(&self, deadline: Instant, mut try_lock: impl FnMut() -> Result<()>) -> Result<()> {
         let mut slice_began = lock(&self.slice_began);
         if slice_began.is_none_or(|began| began.elapsed() > SLICE) {
             let is_alone = self.waiting.try_lock().is_ok() && self.waiting.unlock().is_ok();
@@ -50,7 +50,7 @@ impl Turnstile {
                 _ => 2000,
             }));
             match try_lock() {
-                Err(Error::Busy) if waited < patience => {}
+                Err(Error::Busy) if Instant::now() < deadline => {}
                 done => break done,
             }
         };

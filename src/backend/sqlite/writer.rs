@@ -1,23 +1,21 @@
 //! The writing connection: committing so that it counts, or saying why it cannot.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, FileControl};
+use rusqlite::Connection;
 
 use super::errors::translate;
 use super::files::{Files, Lengths};
-use super::lend::Fence;
-use super::news::{self, Bell};
+use super::notify::Bell;
 use super::owners::Owners;
-use super::read::Tx;
 use super::sql::{roll_back, run};
+use super::tables::{self, Fence, Written};
 use super::turnstile::Turnstile;
 use super::wal::Wal;
-use super::write::{Known, Session};
 use super::{Durability, SqliteOptions, maintain};
 use crate::error::{Error, Result};
-use crate::repository::{Commit, WriteTx};
+use crate::repository::{Commit, WritePlan, WriteTx};
 
 pub struct Writer {
     pub connection: Connection,
@@ -27,8 +25,6 @@ pub struct Writer {
     fence: Fence,
     bell: Bell,
     turnstile: Arc<Turnstile>,
-    /// What the last commit knew, and the version of the data that it left.
-    known: Option<(Known, u32)>,
     /// Whether the connection is set to sync its commits.
     syncs: bool,
     /// How long the files were at the last write.
@@ -47,7 +43,6 @@ impl Writer {
             bell: Bell::open(&files)?,
             turnstile: Arc::new(Turnstile::open(&files)?),
             lengths: files.check()?,
-            known: None,
             syncs: true,
             broken: None,
             connection,
@@ -58,58 +53,31 @@ impl Writer {
 
     pub fn transact(
         &mut self,
-        how: Commit,
+        plan: &WritePlan<'_>,
         owners: &Owners,
         work: &mut dyn FnMut(&mut dyn WriteTx) -> bool,
     ) -> Result<()> {
-        let syncs = how == Commit::Durable && self.options.durability == Durability::PowerSafe;
-        let (mut has_news, mut known) = (false, None);
-        self.locked(syncs, self.options.busy_timeout, |writer| {
-            let changes = writer.connection.total_changes();
-            let version = writer.data_version()?;
-            let before = writer.known.take().filter(|(_, left)| *left == version).map(|(known, _)| known);
-            let mut tx = Tx::new(Session::new(&mut writer.connection, &mut writer.fence, before), owners);
-            tx.keeps_total = tx.connection.known.keeps_total;
-            if !work(&mut tx) {
-                return Ok(false);
-            }
-            tx.store_counts()?;
-            let mut session = tx.connection;
-            session.known.keeps_total = tx.keeps_total;
-            has_news = session.inserted || !session.announced.is_empty();
-            news::record(&session, &session.announced)?;
-            // A commit with no change does not sync, yet what it saw may be a dead process's last
-            // write, which never reached the disk.
-            if syncs && session.total_changes() == changes {
-                run(&session, "UPDATE midturn_settings SET syncs = syncs + 1", ())?;
-            }
-            known = Some(session.known);
-            Ok(true)
+        let syncs = plan.commit == Commit::Durable && self.options.durability == Durability::PowerSafe;
+        let mut written = Written::RollBack;
+        self.locked(syncs, plan.deadline, |writer| {
+            written = tables::write(&mut writer.connection, &mut writer.fence, owners, syncs, work)?;
+            Ok(written != Written::RollBack)
         })?;
-        self.known = known.zip(self.data_version().ok());
-        if has_news {
+        if written == Written::CommitAndNotify {
             self.bell.ring();
         }
         self.tend_wal();
         Ok(())
     }
 
-    /// Changes with each commit that this connection has made or seen. It sees those of others only
-    /// when it begins a transaction.
-    fn data_version(&self) -> Result<u32> {
-        let mut version = 0;
-        self.connection.file_control(None::<&str>, FileControl::DataVersion(&mut version)).map_err(translate)?;
-        Ok(version)
-    }
-
-    /// Runs `work` under the write lock, if it comes within `patience`, and commits if it says so.
+    /// Runs `work` under the write lock, if it comes by `deadline`, and commits if it says so.
     pub fn locked(
         &mut self,
         syncs: bool,
-        patience: Duration,
+        deadline: Instant,
         work: impl FnOnce(&mut Self) -> Result<bool>,
     ) -> Result<()> {
-        let begun = self.turnstile.clone().pass(patience, || self.try_begin(syncs));
+        let begun = self.turnstile.clone().pass(deadline, || self.try_begin(syncs));
         let result = begun.and_then(|()| match work(self)? {
             // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
             true => run(&self.connection, "COMMIT -- midturn", ()).map(drop),

@@ -7,10 +7,10 @@ use rusqlite::{Connection, params};
 use uuid::Uuid;
 
 use super::codec::millis;
-use super::lend::Fence;
 use super::read::Tx;
-use super::sql::{number, run};
+use super::user_sql::Fence;
 use crate::backend::Stirred;
+use crate::backend::sqlite::sql::{number, run};
 use crate::error::Result;
 use crate::model::{ContextId, State};
 use crate::repository::{Content, Control, OwnerId, Row, Settings, WriteTx};
@@ -20,7 +20,6 @@ use crate::repository::{Content, Control, OwnerId, Row, Settings, WriteTx};
 pub struct Known {
     last_sequence: Option<u64>,
     registered: Option<OwnerId>,
-    pub keeps_total: Option<bool>,
 }
 
 /// The writing connection, for the length of one transaction.

@@ -2,12 +2,12 @@
 
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
-use super::errors::translate;
 use crate::backend::migrations_after;
+use crate::backend::sqlite::errors::translate;
 use crate::error::Result;
 
 /// A released migration is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("../../../migrations/sqlite/0001_queue.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("../../../../migrations/sqlite/0001_queue.sql")];
 
 /// 0 for a file without a queue. Fails for a newer one than this release knows.
 pub fn version(connection: &Connection) -> Result<u32> {

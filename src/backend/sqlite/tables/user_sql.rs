@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
-use super::errors::translate;
+use crate::backend::sqlite::errors::translate;
 use crate::error::{Error, Result};
 
 /// Until it is first lent, the connection runs no triggers: counting once for each transaction is

@@ -10,21 +10,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use notify::{Config, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
-use rusqlite::Connection;
 
 use super::connect::Readers;
 use super::files::Files;
 use super::owners::{is_locked, is_owner_file};
-use super::sql::{number, query, run};
-use super::write::LAST_SEQUENCE;
-use crate::backend::Stirred;
+use super::tables::Cursor;
 use crate::error::{Error, Result};
-use crate::model::ContextId;
 use crate::repository::Waker;
 use crate::sync::lock;
-
-/// How many changes are kept, and how many a watcher reads. One that is further behind wakes all.
-const BACKLOG: u64 = 1024;
 
 pub struct Bell(File);
 
@@ -42,19 +35,6 @@ impl Bell {
     }
 }
 
-/// Stores changes other than new inputs, which are found by their sequence.
-pub fn record(connection: &Connection, contexts: &Stirred) -> Result<()> {
-    for context in contexts {
-        run(connection, "INSERT INTO midturn_news (context_id) VALUES (?)", [context.as_str()])?;
-        let id = connection.last_insert_rowid();
-        // In bulk, so that most commits touch only the last page.
-        if id % 64 == 0 {
-            run(connection, "DELETE FROM midturn_news WHERE id <= ?", [id - BACKLOG as i64])?;
-        }
-    }
-    Ok(())
-}
-
 pub struct Subscription {
     _watcher: RecommendedWatcher,
     /// Emptied on drop, so that the watcher's thread does not keep the database open.
@@ -64,14 +44,13 @@ pub struct Subscription {
 struct Listener {
     readers: Readers,
     on_change: Waker,
-    last_input: u64,
-    last_news: u64,
+    cursor: Cursor,
 }
 
 impl Subscription {
     pub fn start(folder: &Path, readers: Readers, on_change: Waker) -> Result<Self> {
-        let (last_input, last_news) = positions(&*readers.get()?)?;
-        let listener = Arc::new(Mutex::new(Some(Listener { readers, on_change, last_input, last_news })));
+        let cursor = Cursor::at_end(&*readers.get()?)?;
+        let listener = Arc::new(Mutex::new(Some(Listener { readers, on_change, cursor })));
         let shared = listener.clone();
         let handler = move |event| {
             if let Some(listener) = lock(&shared).as_mut() {
@@ -91,10 +70,6 @@ impl Drop for Subscription {
     }
 }
 
-fn positions(connection: &Connection) -> Result<(u64, u64)> {
-    Ok((number(connection, LAST_SEQUENCE, ())?, number(connection, "SELECT max(id) FROM midturn_news", ())?))
-}
-
 impl Listener {
     fn hear(&mut self, event: notify::Result<notify::Event>) {
         let changed = match event {
@@ -104,30 +79,15 @@ impl Listener {
                 }
                 None
             }
-            Ok(event) if !event.need_rescan() => self.changes().ok().flatten(),
+            Ok(event) if !event.need_rescan() => {
+                self.readers.get().and_then(|reader| self.cursor.advance(&reader)).ok().flatten()
+            }
             _ => None,
         };
         match changed {
             Some(contexts) => contexts.iter().for_each(|context| (self.on_change)(Some(context))),
             None => (self.on_change)(None),
         }
-    }
-
-    /// The contexts that changed since the last call, or `None` if there were too many changes.
-    fn changes(&mut self) -> Result<Option<Stirred>> {
-        let connection = self.readers.get()?;
-        let sql = "SELECT sequence, 0, context_id FROM midturn_inputs WHERE sequence > ? \
-                   UNION ALL SELECT 0, id, context_id FROM midturn_news WHERE id > ? LIMIT ?";
-        let changes = query(&connection, sql, (self.last_input, self.last_news, BACKLOG), |row| {
-            self.last_input = self.last_input.max(row.get(0).unwrap_or(0));
-            self.last_news = self.last_news.max(row.get(1).unwrap_or(0));
-            Ok(Some(row.get::<_, String>(2).ok().and_then(|id| ContextId::new(id).ok())))
-        })?;
-        if changes.len() as u64 == BACKLOG {
-            (self.last_input, self.last_news) = positions(&connection)?;
-            return Ok(None);
-        }
-        Ok(Some(changes.into_iter().flatten().collect()))
     }
 }
 

@@ -8,6 +8,7 @@ use postgres::Client;
 use postgres::fallible_iterator::FallibleIterator;
 
 use super::connect::{Connector, translate};
+use super::session::Session;
 use crate::error::{Error, Result};
 use crate::model::ContextId;
 use crate::repository::Waker;
@@ -38,7 +39,7 @@ impl Subscription {
 }
 
 fn listen(connector: &Connector) -> Result<Client> {
-    let mut client = connector.connect()?;
+    let mut client = Session::open(connector)?.client;
     client.batch_execute("LISTEN midturn").map_err(translate)?;
     Ok(client)
 }

@@ -6,26 +6,12 @@ use std::time::Duration;
 
 use postgres::config::Host;
 use postgres::error::SqlState;
-use postgres::{Client, Config};
+use postgres::tls::{MakeTlsConnect, TlsConnect};
+use postgres::{Client, Config, NoTls, Socket};
 
 use crate::error::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The keepalives make the server give up on a dead host, and free its locks, within about 25 s.
-/// Sessions are read-only unless they say otherwise, so that SQL which ends `ack_with`'s
-/// transaction cannot go on to write outside it.
-const SESSION: &str = "\
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; \
-    SET tcp_user_timeout = 25000; SET idle_session_timeout = 0; SET lock_timeout = '10s'; \
-    SET default_transaction_read_only = on; SET midturn.counts = on; \
-    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; \
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-
-/// Undoes, for the caller's own SQL, the settings above that only suit midturn's.
-pub const AS_THE_CALLER_EXPECTS: &str = "\
-    SET LOCAL midturn.counts = off; SET LOCAL plan_cache_mode = DEFAULT; SET LOCAL enable_seqscan = DEFAULT; \
-    SET LOCAL enable_bitmapscan = DEFAULT";
 
 type Dial = dyn Fn(&Config) -> Result<Client, postgres::Error> + Send + Sync;
 
@@ -37,7 +23,7 @@ pub struct Connector {
 
 /// The parser's own message can quote part of a password, and so can a host or database name that
 /// an unescaped one has spilled into.
-pub fn parse(url: &str) -> Result<Config> {
+fn parse(url: &str) -> Result<Config> {
     let is_sound = |config: &Config| {
         !config.get_dbname().is_some_and(|name| name.contains('@'))
             && !config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(name) if name.contains('@')))
@@ -52,7 +38,21 @@ pub fn parse(url: &str) -> Result<Config> {
 }
 
 impl Connector {
-    pub fn new(
+    pub fn from_url(url: &str) -> Result<Self> {
+        Ok(Self::with_tls(parse(url)?, NoTls))
+    }
+
+    pub fn with_tls<T>(config: Config, tls: T) -> Self
+    where
+        T: MakeTlsConnect<Socket> + Clone + Send + Sync + 'static,
+        T::TlsConnect: Send,
+        T::Stream: Send,
+        <T::TlsConnect as TlsConnect<Socket>>::Future: Send,
+    {
+        Self::new(config, move |config| config.connect(tls.clone()))
+    }
+
+    fn new(
         mut config: Config,
         dial: impl Fn(&Config) -> Result<Client, postgres::Error> + Send + Sync + 'static,
     ) -> Self {
@@ -79,7 +79,7 @@ impl Connector {
         let (sender, answer) = mpsc::channel();
         let Self { config, dial } = self.clone();
         let connect = move || {
-            let client = dial(&config).and_then(|mut client| client.batch_execute(SESSION).map(|()| client));
+            let client = dial(&config);
             drop(sender.send(client));
         };
         std::thread::Builder::new().name("midturn-connect".into()).spawn(connect).map_err(Error::storage)?;

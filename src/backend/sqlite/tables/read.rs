@@ -7,9 +7,9 @@ use rusqlite::Connection;
 use uuid::Uuid;
 
 use super::codec::{self, select_contexts, select_rows};
-use super::owners::Owners;
-use super::sql::{column, number, query, run};
 use crate::backend::Uncounted;
+use crate::backend::sqlite::owners::Owners;
+use crate::backend::sqlite::sql::{column, number, query, run};
 use crate::error::{Error, Result};
 use crate::model::{ContextId, Policy, State, time};
 use crate::repository::{Content, ContextRow, ContextScan, Millis, OwnerId, ReadTx, Row, Scan, Settings};

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Params};
 
 use super::codec::{self, select_contexts, select_rows};
 use super::read::Tx;
-use super::sql::query;
+use crate::backend::sqlite::sql::query;
 use crate::error::Result;
 use crate::model::Contexts;
 use crate::repository::{ContextRow, ContextScan, Millis, Row, Scan};
