@@ -6,7 +6,7 @@ use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::handle::Handle;
 use crate::model::QueuedInput;
 use crate::repository::{Commit, OwnerId};
@@ -80,7 +80,7 @@ impl Claim {
                 (Some(Err(panic)), _) => resume_unwind(panic),
                 (Some(Ok(Ok(value))), Ok(())) => Ok(value),
                 // If the storage itself failed, that is why `work` did, and the next arm says so.
-                (Some(Ok(Err(cause))), Ok(()) | Err(Error::AckWith(_))) => Err(Error::AckWith(cause.into().into())),
+                (Some(Ok(Err(cause))), Ok(()) | Err(Error::AckWith(_))) => Err(Error::AckWith(Cause::new(cause))),
                 (_, Err(error)) => Err(error),
                 (None, Ok(())) => {
                     Err(Error::Invalid(format!("this repository's connection is not a {}", type_name::<C>())))

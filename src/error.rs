@@ -1,5 +1,7 @@
 //! The one error type.
 
+use std::fmt;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -84,9 +86,13 @@ pub enum Error {
     #[error("a predicate or an ack_with closure may not call a queue: it runs inside a transaction")]
     Reentrant,
 
+    /// The queue, claim or turn was inherited through `fork`, and the call changed nothing.
+    #[error("this queue was opened before a fork and belongs to the parent process; open it again in the child")]
+    Forked,
+
     /// The closure given to `ack_with` failed. Its SQL and the ack were both rolled back.
     #[error("ack_with was rolled back: {0}")]
-    AckWith(Cause),
+    AckWith(#[source] Cause),
 
     /// The database could not be opened.
     #[error("cannot open {location}: {reason}")]
@@ -95,6 +101,8 @@ pub enum Error {
         location: String,
         /// What is wrong with it.
         reason: String,
+        /// The error behind that, if there is one.
+        source: Option<Cause>,
     },
 
     /// A newer release wrote this database. It was left unchanged.
@@ -119,7 +127,7 @@ pub enum Error {
     SyncFailed,
 
     /// A file of the open database was deleted, moved or replaced.
-    #[error("{} was deleted, moved or replaced while in use; reopen the queue", .0.display())]
+    #[error("{} was deleted, moved or replaced while in use; close the queue, and open the file where it is now", .0.display())]
     FileMoved(PathBuf),
 
     /// The database is damaged.
@@ -133,16 +141,38 @@ pub enum Error {
     /// Any other failure of the storage. A write that failed so may still have been stored; retry
     /// an enqueue with the same uuid.
     #[error("storage failed: {0}")]
-    Storage(Cause),
+    Storage(#[source] Cause),
 }
 
 /// An error from outside this crate, which `downcast_ref` gives back.
-pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
+#[derive(Debug, Clone)]
+pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl Cause {
+    /// Wraps an error, or a message.
+    pub fn new(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(cause.into().into())
+    }
+}
+
+impl Deref for Cause {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
 
 impl Error {
     /// Wraps a repository's own error as [`Error::Storage`].
     pub fn storage(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::Storage(cause.into().into())
+        Self::Storage(Cause::new(cause))
     }
 
     /// Whether a rule said no, which leaves the transaction sound, rather than the storage failing.

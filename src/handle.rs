@@ -26,6 +26,9 @@ impl Handle {
 
     /// Does a release that a `Drop` owes: now if it can, or else in the background until it works.
     pub fn clean_up(&self, chore: Chore) {
+        if self.process.is_parent() {
+            return;
+        }
         let rule = chore.clone();
         if self.never_blocks || self.write(Commit::Lazy, move |tx| rule(tx)).is_err() {
             self.running().defer(chore);
@@ -44,6 +47,8 @@ impl Deref for Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         match self.running.take().and_then(Arc::into_inner) {
+            // Its threads, locks and connections are the parent's, which still uses them.
+            Some(last) if last.engine.process.is_parent() => std::mem::forget(last),
             #[cfg(feature = "tokio")]
             Some(last) if self.never_blocks => crate::offload::drop_elsewhere(last),
             last => drop(last),

@@ -45,7 +45,7 @@
 //! | `postgres` | `PostgresRepository` |
 //! | `testing` | a manual clock, crash simulation and the contract suite, in `midturn::testing` |
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod backend;
 mod claim;
@@ -62,6 +62,7 @@ mod reaper;
 pub mod repository;
 mod rules;
 mod sync;
+mod sys;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "tokio")]
@@ -88,9 +89,9 @@ pub use self::error::{Cause, Error, Result};
 pub use self::manager::{ManagerBuilder, MessageQueueManager, Records};
 pub use self::metrics::{LoggingMessageQueueListener, MetricsGuard, QueueMetricsInterceptor};
 pub use self::model::{
-    Change, Clock, ContextId, ContextStats, Contexts, Edit, Event, Filter, InputBuilder, Interrupt, Leftovers,
-    MessageQueueListener, Overflow, Policy, Priority, QueuedInput, Reaped, Receipt, Record, Released, Removal, State,
-    Stats, Stop, TurnOptions,
+    Change, Clock, ContextId, ContextStats, Contexts, Edit, Event, Filter, Imported, InputBuilder, Interrupt,
+    Leftovers, MessageQueueListener, Overflow, Policy, Priority, QueuedInput, Reaped, Receipt, Record, Released,
+    Removal, State, Stats, Stop, TurnOptions,
 };
 #[doc(no_inline)]
 pub use self::repository::MessageQueueRepository;

@@ -38,6 +38,7 @@ impl Chores {
 
     /// Does all that is due. Every hand-out starts with this, so that it cannot overtake a release.
     pub fn run(&self, engine: &Engine) -> Result<()> {
+        engine.check_caller()?;
         loop {
             let Some(chore) = lock(&self.state).due.first().cloned() else { return Ok(()) };
             let rule = chore.clone();

@@ -27,6 +27,7 @@ use crate::error::{Error, Result};
 use crate::model::{Clock, Contexts, TurnOptions};
 use crate::repository::{Commit, MessageQueueRepository, Millis, WritePlan};
 use crate::rules::{Halt, Step, Tx};
+use crate::sys::fork::Process;
 
 fn plan(repository: &dyn MessageQueueRepository, commit: Commit) -> WritePlan<'static> {
     WritePlan { commit, deadline: std::time::Instant::now() + repository.limits().timeout, contexts: &[] }
@@ -38,6 +39,7 @@ pub struct Engine {
     pub chores: Chores,
     pub arrivals: Arrivals,
     pub turns: TurnOptions,
+    pub process: Process,
     clock: Arc<dyn Clock>,
     writer: Writer,
     waiters: Arc<Waiters>,
@@ -54,6 +56,7 @@ impl Engine {
             chores: Chores::default(),
             arrivals: Arrivals::default(),
             turns,
+            process: Process::current(),
             clock,
             writer: Writer::default(),
             waiters: Arc::default(),
@@ -61,6 +64,11 @@ impl Engine {
             #[cfg(feature = "tokio")]
             hand_outs: Default::default(),
         }
+    }
+
+    /// Fails in a forked child, and inside a rule.
+    pub fn check_caller(&self) -> Result<()> {
+        if self.process.is_parent() { Err(Error::Forked) } else { call::refuse_reentry() }
     }
 
     pub fn now(&self) -> Millis {
@@ -78,7 +86,7 @@ impl Engine {
 
     /// Runs a rule without the write lock. `None` means that it has something to change.
     pub fn probe<T>(&self, mut rule: impl FnMut(&mut Tx) -> Step<T>) -> Result<Option<T>> {
-        call::refuse_reentry()?;
+        self.check_caller()?;
         let mut outcome = None;
         self.repository.read(&mut |store| outcome = Some(self.scene().run(&mut Tx::reading(store), &mut rule)))?;
         match outcome {
@@ -93,7 +101,7 @@ impl Engine {
         T: Send + 'static,
         R: Fn(&mut Tx) -> Step<T> + Send + Sync + 'static,
     {
-        call::refuse_reentry()?;
+        self.check_caller()?;
         let call = Arc::new(Call::new(how, rule));
         self.writer.share(call.clone() as Arc<dyn Job>, &*self.repository, self.scene());
         self.conclude(call.take())
@@ -122,7 +130,7 @@ impl Engine {
 
     /// Runs `work` while none of this manager's other callers writes.
     pub fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        call::refuse_reentry()?;
+        self.check_caller()?;
         self.writer.alone(work)
     }
 

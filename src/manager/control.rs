@@ -78,6 +78,7 @@ impl MessageQueueManager {
 
     /// Writes a consistent copy of the whole database to a new file, while writers go on.
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<()> {
+        self.handle.check_caller()?;
         self.handle.repository.backup(to.as_ref())
     }
 

@@ -88,6 +88,7 @@ impl MessageQueueManager {
 
     /// Checks the storage and every live input, and describes each problem. Empty means sound.
     pub fn check(&self) -> Result<Vec<String>> {
+        self.handle.check_caller()?;
         let problems = self.handle.repository.check()?;
         if problems.is_empty() { self.handle.read(look::problems) } else { Ok(problems) }
     }

@@ -16,7 +16,7 @@ use crate::claim::Claim;
 use crate::engine::{ListenerId, Wait, Want};
 use crate::error::Result;
 use crate::handle::Handle;
-use crate::model::{Contexts, Filter, MessageQueueListener, Priority, QueuedInput, Receipt};
+use crate::model::{Contexts, Filter, Imported, MessageQueueListener, Priority, QueuedInput, Receipt};
 use crate::repository::{Commit, MessageQueueRepository};
 use crate::rules::enqueue::enqueue;
 use crate::rules::select::{self, Picked, Purpose};
@@ -60,6 +60,21 @@ impl MessageQueueManager {
             return Ok(Vec::new());
         }
         self.handle.write(Commit::Durable, move |tx| inputs.iter().map(|input| enqueue(tx, input)).collect())
+    }
+
+    /// As [`enqueue_all`](Self::enqueue_all), for more inputs than fit in memory. An error from
+    /// `inputs` stores none of them.
+    ///
+    /// The iterator runs inside the transaction, so other writers wait for it, and it may not call
+    /// the queue.
+    pub fn import(&self, inputs: impl IntoIterator<Item = Result<QueuedInput>>) -> Result<Imported> {
+        self.handle.write_alone(Commit::Durable, |tx| {
+            let mut imported = Imported::default();
+            for input in inputs {
+                *if enqueue(tx, &input?)?.is_duplicate { &mut imported.duplicates } else { &mut imported.stored } += 1;
+            }
+            Ok(imported)
+        })
     }
 
     /// Claims the matching inputs of `max_priority` or more urgent, in drain order.

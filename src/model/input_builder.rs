@@ -7,7 +7,7 @@ use serde_json::Value;
 use uuid::{Uuid, uuid};
 
 use super::context::check_name;
-use super::{Body, ContextId, Priority, QueuedInput, time};
+use super::{Body, ContextId, Priority, QueuedInput, random, time};
 use crate::error::{Error, Result};
 
 /// Stored uuids depend on this value, so it can never change.
@@ -130,8 +130,7 @@ impl InputBuilder {
             return Err(Error::Invalid("enqueued_at is outside the years 1970 to 9999".into()));
         }
         Ok(QueuedInput {
-            // Version 7 grows with time, which keeps inserts at the end of the uuid index.
-            uuid: self.uuid.unwrap_or_else(Uuid::now_v7),
+            uuid: self.uuid.map_or_else(random::uuid, Ok)?,
             context: self.context,
             priority: self.priority,
             is_command: self.is_command && self.source.is_none(),

@@ -36,6 +36,16 @@ pub struct ContextStats {
     pub last_error: Option<String>,
 }
 
+/// What [`MessageQueueManager::import`](crate::MessageQueueManager::import) did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct Imported {
+    /// Inputs that were new.
+    pub stored: u64,
+    /// Inputs whose uuid was already stored.
+    pub duplicates: u64,
+}
+
 /// What one pass of the reaper did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]

@@ -7,7 +7,8 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::Millis;
-use crate::model::{ContextId, Policy, Priority, State};
+use crate::error::Result;
+use crate::model::{ContextId, Policy, Priority, State, random};
 
 /// One open repository. Ids are never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,8 +16,8 @@ pub struct OwnerId(pub i64);
 
 impl OwnerId {
     /// A new id.
-    pub fn random() -> Self {
-        Self((Uuid::new_v4().as_u64_pair().1 & (u64::MAX >> 2)) as i64)
+    pub fn random() -> Result<Self> {
+        random::number().map(Self)
     }
 }
 

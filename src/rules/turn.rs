@@ -6,8 +6,8 @@ use super::settle::{self, Token, Verdict};
 use super::walk::Walk;
 use super::{Attempt, Step, Tx, line, owners};
 use crate::error::Error;
-use crate::model::{ContextId, Contexts, Filter, Interrupt, Leftovers, Priority, TurnOptions, time};
-use crate::repository::{ContextRow, ContextScan, Control, Millis, OwnerId, TurnRow};
+use crate::model::{ContextId, Contexts, Filter, Interrupt, Leftovers, Priority, TurnOptions, random, time};
+use crate::repository::{ContextRow, ContextScan, Control, Millis, TurnRow};
 
 /// Identifies one turn.
 #[derive(Clone)]
@@ -134,7 +134,7 @@ fn begin(tx: &mut Tx, mut context: ContextRow, options: &TurnOptions, even_if_em
     }
 
     let command = seed.first().filter(|first| first.row.is_command).map(|Picked { row, .. }| row.sequence);
-    let OwnerId(token) = OwnerId::random();
+    let token = random::number()?;
     let turn = TurnRow { owner: owners::enlist(tx)?, token, since: tx.now, command, stopped: None };
     let control = Control {
         turn: Some(turn),

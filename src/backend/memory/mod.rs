@@ -5,6 +5,7 @@ mod tx;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use self::tables::Tables;
@@ -22,6 +23,8 @@ pub struct InMemoryRepository {
 #[derive(Default)]
 struct Shared {
     tables: RwLock<Tables>,
+    /// How many owners there have been.
+    opened: AtomicI64,
     /// The owners that are alive, each with its subscription.
     open: Mutex<HashMap<OwnerId, Option<Waker>>>,
 }
@@ -38,7 +41,7 @@ impl InMemoryRepository {
     }
 
     fn on(shared: Arc<Shared>) -> Self {
-        let owner = OwnerId::random();
+        let owner = OwnerId(shared.opened.fetch_add(1, Ordering::Relaxed));
         lock(&shared.open).insert(owner, None);
         Self { shared, owner }
     }

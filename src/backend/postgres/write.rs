@@ -1,13 +1,12 @@
 //! The writes of a transaction.
 
 use std::any::Any;
-use std::sync::Arc;
 
 use super::codec::Private;
 use super::connect::translate;
 use super::read::Tx;
 use super::session::{AS_THE_CALLER_EXPECTS, Session};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::model::{ContextId, State, time};
 use crate::repository::{Content, Control, OwnerId, ReadTx, Row, Settings, WriteTx};
 use crate::sync::lock;
@@ -33,7 +32,7 @@ impl WriteTx for Tx<'_> {
         let owner = match &*held {
             Some((owner, _)) if self.is_alive(*owner)? => *owner,
             _ => {
-                let (owner, mut client) = (OwnerId::random(), Session::open(&self.repository.connector)?.client);
+                let (owner, mut client) = (OwnerId::random()?, Session::open(&self.repository.connector)?.client);
                 client.execute("SELECT pg_advisory_lock($1)", &[&owner.0]).map_err(translate)?;
                 held.insert((owner, client)).0
             }
@@ -182,7 +181,7 @@ impl WriteTx for Tx<'_> {
         work(&mut self.session.client);
         match self.session.client.batch_execute("CLOSE midturn_fence") {
             Err(error) if error.code().is_some_and(|code| matches!(code.code(), "34000" | "25P02")) => {
-                Err(Error::AckWith(Arc::new(std::io::Error::other("its SQL ended or aborted the transaction"))))
+                Err(Error::AckWith(Cause::new("its SQL ended or aborted the transaction")))
             }
             closed => closed.map_err(translate),
         }

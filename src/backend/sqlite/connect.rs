@@ -25,7 +25,7 @@ const PAGE_SIZE: u32 = 2048;
 
 /// Opens and migrates the file, and gives the writing connection and the canonical path.
 pub fn open(path: &Path, options: &SqliteOptions) -> Result<(Connection, PathBuf)> {
-    let refuse = |reason: String| Error::Open { location: path.display().to_string(), reason };
+    let refuse = |reason: String| Error::Open { location: path.display().to_string(), reason, source: None };
     let canonical = locate(path, options.create).map_err(refuse)?;
     let deadline = Instant::now() + options.busy_timeout;
     let connection = loop {

@@ -14,6 +14,7 @@ use super::sql::query;
 use super::wal::checkpoint;
 use super::writer::Writer;
 use crate::error::{Error, Result};
+use crate::model::random;
 
 /// Commits are fastest over a WAL that has already grown, so a busy one is left alone this long.
 const BUSY_WAL_LIFETIME: Duration = Duration::from_secs(60);
@@ -86,7 +87,7 @@ pub fn backup(connection: &Connection, to: &Path) -> Result<()> {
     }
     // An absolute path cannot be mistaken for a URI.
     let to = std::path::absolute(to).map_err(failed)?;
-    let partial = files::beside(&to, &format!(".{}.partial", uuid::Uuid::new_v4().simple()));
+    let partial = files::beside(&to, &format!(".{}.partial", random::uuid()?.simple()));
     let file = files::private().create_new(true).open(&partial).map_err(failed)?;
     let copy = || {
         let name = rusqlite::types::ValueRef::Text(partial.as_os_str().as_encoded_bytes());

@@ -39,7 +39,7 @@ impl Owners {
             return Ok(held.id);
         }
         self.sweep();
-        let id = OwnerId::random();
+        let id = OwnerId::random()?;
         let file = self.files.open_in_folder(&name(id))?;
         file.lock().map_err(|error| from_io("lock the owner's file", error))?;
         *own = Some(Held { id, path: self.files.folder.join(name(id)), file });

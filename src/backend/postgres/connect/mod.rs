@@ -91,7 +91,7 @@ impl Connector {
             Ok(Err(error)) => describe(&error),
             Err(_) => format!("the server did not answer within {timeout:?}"),
         };
-        Err(Error::Open { location: self.location(), reason })
+        Err(Error::Open { location: self.location(), reason, source: None })
     }
 
     pub fn location(&self) -> String {

@@ -9,7 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
 use crate::backend::sqlite::errors::translate;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 
 /// Until it is first lent, the connection runs no triggers: counting once for each transaction is
 /// far cheaper than once for each row. The caller's SQL needs its triggers, and hooks to fence it
@@ -57,7 +57,7 @@ impl Fence {
         is_up.store(false, Ordering::Relaxed);
         match mark(connection, "RELEASE midturn_lent") {
             Ok(_) => Ok(()),
-            Err(_) => Err(Error::AckWith(Arc::new(std::io::Error::other("its SQL ended the transaction")))),
+            Err(_) => Err(Error::AckWith(Cause::new("its SQL ended the transaction"))),
         }
     }
 }

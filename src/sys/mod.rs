@@ -1,0 +1,4 @@
+//! What the operating system does to locks and descriptors, and the library's only `unsafe` code.
+#![allow(unsafe_code)]
+
+pub mod fork;

@@ -1,0 +1,1 @@
+//! `midturn drain` and its command.

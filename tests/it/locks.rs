@@ -1,0 +1,1 @@
+//! Locks that outlast whatever else the process does with the files.

@@ -1,0 +1,1 @@
+//! Large inputs under a limit on memory.

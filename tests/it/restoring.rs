@@ -1,0 +1,1 @@
+//! Moved files, copied backups and stale WALs.
