@@ -1,68 +1,31 @@
 //! The headline workloads, beside the disk's bare sync rate.
 //!
-//! `cargo bench --bench queue` runs midturn. Add `-- --peers` to build the packages in
-//! `benches/peers` and run them in turn with it, and a word to run only the workloads that have it.
+//! `cargo bench --bench queue` runs midturn on SQLite. After `--`, add `--postgres` to run it on a
+//! PostgreSQL server that the benchmark starts, `--peers` to build the packages in `benches/peers`
+//! and run them in turn with it, and a word to run only the workloads that have it.
+//! `MIDTURN_ROUNDS` sets the number of rounds.
 
+mod delay;
+mod postgres;
+#[allow(dead_code)]
+#[path = "../../tests/it/support/server.rs"]
+mod server;
+mod sqlite;
 mod workload;
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::{Seek, Write};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
-use midturn::{ContextId, Durability, Filter, MessageQueueManager, Priority, QueuedInput, SqliteRepository};
-use workload::{Queue, median};
+use workload::median;
 
 const ROUNDS: usize = 11;
-const PEERS: [&str; 3] = ["honker", "qoxide", "persistent-queue"];
 
-/// Each workload's name, its description, and whether its figure is a time rather than a rate.
-const WORKLOADS: [(&str, &str, bool); 9] = [
-    ("enqueue-1", "enqueue, 1 thread", false),
-    ("enqueue-8", "enqueue, 8 threads", false),
-    ("enqueue-64", "enqueue, 64 threads", false),
-    ("cycle-1", "enqueue, claim, ack; 1 thread", false),
-    ("cycle-8", "the same, 8 agents in 8 contexts", false),
-    ("empty-1", "claim with nothing waiting", true),
-    ("wake-1", "enqueue until another handle's waiter has it", true),
-    ("enqueue-1-relaxed", "not power-safe: enqueue, 1 thread", false),
-    ("cycle-1-relaxed", "not power-safe: enqueue, claim, ack", false),
-];
-
-struct Midturn {
-    queue: MessageQueueManager,
-    contexts: Vec<ContextId>,
-}
-
-impl Queue for Midturn {
-    const IS_FULL_FEATURED: bool = true;
-
-    fn open(file: &Path, power_safe: bool) -> Self {
-        let durability = if power_safe { Durability::PowerSafe } else { Durability::Relaxed };
-        let repository = SqliteRepository::options().durability(durability).open(file).unwrap();
-        let contexts = (0..8).map(|n| ContextId::new(format!("agent-{n}")).unwrap()).collect();
-        Self { queue: MessageQueueManager::new(repository).unwrap(), contexts }
-    }
-
-    fn enqueue(&self, context: usize, text: &str) {
-        self.queue.enqueue(QueuedInput::builder(&self.contexts[context], text).build().unwrap()).unwrap();
-    }
-
-    fn take(&self, context: usize) -> bool {
-        let claim = self.queue.claim(&Filter::context(&self.contexts[context]), Priority::Next).unwrap();
-        !claim.is_empty() && claim.ack().is_ok()
-    }
-
-    fn wait(&self, count: usize, got: impl Fn()) {
-        let filter = Filter::context(&self.contexts[0]);
-        for _ in 0..count {
-            let claim = self.queue.wait_and_claim(&filter, Priority::Next, Duration::MAX).unwrap();
-            got();
-            claim.ack().unwrap();
-        }
-    }
-}
+/// A workload's name, its description, and whether its figure is a time rather than a rate.
+type Workload = (&'static str, &'static str, bool);
 
 fn scratch() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
@@ -80,48 +43,63 @@ fn bare_sync_rate() -> f64 {
 fn build(peer: &str) -> PathBuf {
     let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/peers").join(peer).join("Cargo.toml");
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");
+    let (profile, folder) = if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
     let mut cargo = Command::new(env!("CARGO"));
     cargo
-        .args(["build", "--release", "--examples", "--quiet", "--manifest-path"])
+        .args(["build", "--profile", profile, "--examples", "--quiet", "--manifest-path"])
         .arg(manifest)
         .arg("--target-dir")
         .arg(&target);
     assert!(cargo.status().unwrap().success(), "cannot build {peer}");
-    target.join("release/examples").join(format!("bench-{peer}"))
+    target.join(folder).join("examples").join(format!("bench-{peer}"))
 }
 
-fn measure(program: &Path, workload: &str) -> Option<f64> {
-    let folder = scratch();
-    let output = Command::new(program).arg(workload).arg(folder.path()).output().unwrap();
+/// Runs one contestant in a folder, or on the database at a URL.
+fn measure(program: &Path, workload: &str, location: impl AsRef<OsStr>) -> Option<f64> {
+    let output = Command::new(program).arg(workload).arg(location).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim().parse().ok()
 }
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let [workload, folder] = &arguments[..]
-        && Path::new(folder).is_absolute()
-    {
-        return workload::contend::<Midturn>(workload, folder.as_ref());
+    match &arguments[..] {
+        [workload, url] if url.starts_with("postgresql:") => {
+            return workload::contend_on_server::<postgres::Midturn>(workload, url);
+        }
+        [workload, folder] if Path::new(folder).is_absolute() => {
+            return workload::contend::<sqlite::Midturn>(workload, folder.as_ref());
+        }
+        _ => {}
     }
+    let has = |flag| arguments.iter().any(|argument| argument == flag);
+    let (peers, workloads): (&[_], &[_]) =
+        if has("--postgres") { (&postgres::PEERS, &postgres::WORKLOADS) } else { (&sqlite::PEERS, &sqlite::WORKLOADS) };
     let mut contestants = vec![("midturn", std::env::current_exe().unwrap())];
-    if arguments.iter().any(|argument| argument == "--peers") {
-        contestants.extend(PEERS.map(|peer| (peer, build(peer))));
+    if has("--peers") {
+        contestants.extend(peers.iter().map(|&peer| (peer, build(peer))));
     }
+    let rounds = std::env::var("MIDTURN_ROUNDS")
+        .map_or(ROUNDS, |rounds| rounds.parse::<NonZeroUsize>().expect("MIDTURN_ROUNDS is a positive number").get());
+    let databases = has("--postgres").then(postgres::Databases::start);
     let word = arguments.iter().find(|argument| !argument.starts_with("--")).map_or("", String::as_str);
-    let workloads: Vec<_> = WORKLOADS.into_iter().filter(|(name, ..)| name.contains(word)).collect();
+    let workloads: Vec<_> = workloads.iter().copied().filter(|(name, ..)| name.contains(word)).collect();
 
     let (mut figures, mut syncs) = (BTreeMap::<_, Vec<f64>>::new(), Vec::new());
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         syncs.push(bare_sync_rate());
         for (workload, ..) in &workloads {
             for (name, program) in &contestants {
-                figures.entry((*workload, *name)).or_default().extend(measure(program, workload));
+                let figure = match &databases {
+                    Some(databases) => measure(program, workload, databases.fresh(workload)),
+                    None => measure(program, workload, scratch().path()),
+                };
+                figures.entry((*workload, *name)).or_default().extend(figure);
             }
         }
     }
 
-    println!("Medians of {ROUNDS} interleaved rounds. Bare sync rate: {:.0}/s.\n", median(syncs));
+    println!("Medians of {rounds} interleaved rounds. Bare sync rate: {:.0}/s.\n", median(syncs));
     let names: Vec<_> = contestants.iter().map(|(name, _)| *name).collect();
     println!("| Work | {} | against the fastest peer |\n|---|{}--:|", names.join(" | "), "--:|".repeat(names.len()));
     for (workload, description, is_time) in workloads {

@@ -25,6 +25,41 @@ pub trait Queue: Sized + Send + Sync {
     fn wait(&self, _count: usize, _got: impl Fn()) {}
 }
 
+/// A queue under test on a PostgreSQL server. Each client is one thread.
+#[allow(dead_code, reason = "the SQLite peers have no use for it")]
+pub trait ServerQueue: Sync {
+    /// Sets up an empty database, with a context for each client. The clients are spread over
+    /// `repositories`, which share nothing but the server, as hosts would.
+    fn connect(url: &str, clients: usize, repositories: usize) -> Self;
+
+    fn enqueue(&self, client: usize, context: usize, text: &str);
+
+    /// Claims what waits, and then acks it. False if nothing did.
+    fn take(&self, client: usize, context: usize) -> bool;
+}
+
+fn text() -> String {
+    "Please also check the error path in the parser, and keep the public names. ".repeat(4)
+}
+
+/// Runs one workload on the database at `url`, and prints its rate.
+#[allow(dead_code, reason = "the SQLite peers have no use for it")]
+pub fn contend_on_server<Q: ServerQueue>(workload: &str, url: &str) {
+    let words: Vec<_> = workload.split('-').collect();
+    let clients = words[1].parse().unwrap();
+    let queue = Q::connect(url, clients, if words.contains(&"repositories") { 4 } else { 1 });
+    let (text, is_cycle) = (text(), words[0] == "cycle");
+    let has_own_context = is_cycle || words.contains(&"contexts");
+    let call = |client| {
+        let context = if has_own_context { client } else { 0 };
+        queue.enqueue(client, context, &text);
+        assert!(!is_cycle || queue.take(client, context));
+    };
+    // A queue that connects on demand does so here, and not while it is measured.
+    thread::scope(|scope| (0..clients).for_each(|client| drop(scope.spawn(move || call(client)))));
+    println!("{}", rate(clients, call));
+}
+
 /// Runs one workload in `folder`, and prints its figure if it has one.
 pub fn contend<Q: Queue>(workload: &str, folder: &Path) {
     let file = folder.join("queue.db");
@@ -33,7 +68,7 @@ pub fn contend<Q: Queue>(workload: &str, folder: &Path) {
         return;
     }
     let queue = Q::open(&file, power_safe);
-    let text = "Please also check the error path in the parser, and keep the public names. ".repeat(4);
+    let text = text();
     let cycle = |context| {
         queue.enqueue(context, &text);
         assert!(queue.take(context));
