@@ -3,6 +3,12 @@
 //! Use [`reminder`] for input that steers a running turn, and [`merge`] for a turn's seed. Both
 //! label a sub-agent's input with its source, so that its text cannot pass for the person's.
 
+use std::borrow::Cow;
+use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
+use std::{fmt, slice, vec};
+
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -36,11 +42,17 @@ pub fn reminder_with_key(key: &str, input: &QueuedInput) -> Result<String> {
 
 fn wrap(key: &str, input: &QueuedInput) -> String {
     let source = input.source().map(source_attribute).unwrap_or_default();
-    format!("<system-reminder key=\"{key}\"{source}>\n{}\n</system-reminder>", escape(input.text()))
+    let mut reminder = format!("<system-reminder key=\"{key}\"{source}>\n");
+    reminder.extend(escape(input.text()).chain(["\n</system-reminder>"]));
+    reminder
 }
 
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+/// The escaped text in pieces, so that a large text is not copied before it is written.
+fn escape(text: &str) -> impl Iterator<Item = &str> {
+    const ENTITIES: [(char, &str); 3] = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;")];
+    text.split_inclusive(['&', '<', '>']).flat_map(|piece| {
+        ENTITIES.iter().find_map(|(c, entity)| Some([piece.strip_suffix(*c)?, entity])).unwrap_or([piece, ""])
+    })
 }
 
 fn is_line_break(c: char) -> bool {
@@ -48,7 +60,7 @@ fn is_line_break(c: char) -> bool {
 }
 
 fn source_attribute(source: &str) -> String {
-    format!(" source=\"{}\"", escape(source).replace('"', "&quot;").replace(is_line_break, " "))
+    format!(" source=\"{}\"", String::from_iter(escape(source)).replace('"', "&quot;").replace(is_line_break, " "))
 }
 
 /// A language for the markers of [`merge_with`], and for the guidance that explains them.
@@ -108,11 +120,11 @@ pub struct Merged {
     /// The uuids of its parts, in order.
     pub uuids: Vec<Uuid>,
     /// The attachments of its parts, in order.
-    pub attachments: Vec<Value>,
+    pub attachments: Attachments,
 }
 
-impl std::fmt::Debug for Merged {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Merged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Merged").field("uuids", &self.uuids).finish_non_exhaustive()
     }
 }
@@ -139,14 +151,120 @@ pub fn merge_with(inputs: &[QueuedInput], marker: impl Fn(u64) -> String) -> Mer
             None => merged.text += input.text(),
             Some(source) => {
                 merged.text += &format!("<sub-agent{}>\n", source_attribute(source));
-                for line in escape(input.text()).replace("\r\n", "\n").split(is_line_break) {
-                    merged.text.extend(["> ", line, "\n"]);
+                for line in input.text().split("\r\n").flat_map(|part| part.split(is_line_break)) {
+                    merged.text.extend(["> "].into_iter().chain(escape(line)).chain(["\n"]));
                 }
                 merged.text += "</sub-agent>";
             }
         }
         merged.uuids.push(input.uuid());
-        merged.attachments.extend_from_slice(input.attachments());
     }
+    merged.attachments = Attachments::of(inputs);
     merged
+}
+
+/// The attachments of several inputs, in order. It dereferences to a `Vec<Value>`.
+///
+/// They are parsed on first use, at the cost that [`QueuedInput::attachments`] describes. Only
+/// [`is_empty`](Self::is_empty) and [`to_json`](Self::to_json) parse nothing.
+#[derive(Clone, Default)]
+pub struct Attachments {
+    /// The inputs that have attachments.
+    inputs: Vec<QueuedInput>,
+    /// Once this is set it is the truth, since a caller may change it.
+    parsed: OnceLock<Vec<Value>>,
+}
+
+impl Attachments {
+    /// The attachments of these inputs.
+    pub fn of(inputs: &[QueuedInput]) -> Self {
+        let inputs = inputs.iter().filter(|input| input.attachments_json().is_some()).cloned().collect();
+        Self { inputs, parsed: OnceLock::new() }
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.parsed.get().map_or(self.inputs.is_empty(), Vec::is_empty)
+    }
+
+    /// The attachments as one JSON array.
+    pub fn to_json(&self) -> String {
+        let members: Vec<Cow<'_, str>> = match self.parsed.get() {
+            Some(values) => values.iter().map(|value| value.to_string().into()).collect(),
+            None => {
+                let arrays = self.inputs.iter().filter_map(|input| input.body.attachments.text());
+                arrays.map(|array| array[1..array.len() - 1].into()).collect()
+            }
+        };
+        format!("[{}]", members.join(","))
+    }
+
+    fn parse(&self) -> Vec<Value> {
+        self.inputs.iter().flat_map(|input| input.body.attachments.parse()).collect()
+    }
+}
+
+impl Deref for Attachments {
+    type Target = Vec<Value>;
+
+    fn deref(&self) -> &Vec<Value> {
+        self.parsed.get_or_init(|| self.parse())
+    }
+}
+
+impl DerefMut for Attachments {
+    fn deref_mut(&mut self) -> &mut Vec<Value> {
+        self.parsed.get_or_init(|| self.parse());
+        self.parsed.get_mut().expect("the line above has set it")
+    }
+}
+
+impl From<Attachments> for Vec<Value> {
+    fn from(mut attachments: Attachments) -> Self {
+        std::mem::take(&mut *attachments)
+    }
+}
+
+impl IntoIterator for Attachments {
+    type Item = Value;
+    type IntoIter = vec::IntoIter<Value>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        Vec::from(self).into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Attachments {
+    type Item = &'a Value;
+    type IntoIter = slice::Iter<'a, Value>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl AsRef<[Value]> for Attachments {
+    fn as_ref(&self) -> &[Value] {
+        self
+    }
+}
+
+impl<T: AsRef<[Value]> + ?Sized> PartialEq<T> for Attachments {
+    fn eq(&self, other: &T) -> bool {
+        self.as_slice() == other.as_ref()
+    }
+}
+
+impl Eq for Attachments {}
+
+impl Serialize for Attachments {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.as_slice().serialize(serializer)
+    }
+}
+
+impl fmt::Debug for Attachments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.to_json())
+    }
 }

@@ -1,3 +1,5 @@
+pub(super) mod json;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -6,8 +8,10 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use self::json::{Attachments, Metadata};
 use super::time::{self, Millis};
 use super::{ContextId, InputBuilder, Priority};
 use crate::error::{Error, Result};
@@ -33,8 +37,8 @@ pub struct QueuedInput {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Body {
     pub text: String,
-    pub metadata: BTreeMap<String, String>,
-    pub attachments: Vec<Value>,
+    pub metadata: Metadata,
+    pub attachments: Attachments,
 }
 
 impl QueuedInput {
@@ -76,14 +80,28 @@ impl QueuedInput {
         time::date(self.enqueued_at)
     }
 
-    /// The producer's tags.
+    /// The producer's tags. The first call parses them; [`metadata_json`](Self::metadata_json) does not.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
-        &self.body.metadata
+        self.body.metadata.parsed()
+    }
+
+    /// The tags as the JSON object that is stored, or `None` if there are none.
+    pub fn metadata_json(&self) -> Option<&RawValue> {
+        self.body.metadata.raw()
     }
 
     /// The producer's attachments, such as references to images.
+    ///
+    /// The first call parses them, and many small values then take up to a hundred times their
+    /// stored size. To pass them on, or to read them into a type of your own, use
+    /// [`attachments_json`](Self::attachments_json).
     pub fn attachments(&self) -> &[Value] {
-        &self.body.attachments
+        self.body.attachments.parsed()
+    }
+
+    /// The attachments as the JSON array that is stored, or `None` if there are none.
+    pub fn attachments_json(&self) -> Option<&RawValue> {
+        self.body.attachments.raw()
     }
 
     /// How long it may wait, if it has a limit of its own.
@@ -113,40 +131,32 @@ impl QueuedInput {
 }
 
 impl Body {
-    /// The metadata and the attachments as they are stored: JSON, or nothing if empty.
-    pub fn json(&self) -> (Option<String>, Option<String>) {
-        let metadata = (!self.metadata.is_empty()).then(|| serde_json::to_string(&self.metadata));
-        let attachments = (!self.attachments.is_empty()).then(|| serde_json::to_string(&self.attachments));
-        // Maps of strings and `Value`s always serialize.
-        (metadata.and_then(Result::ok), attachments.and_then(Result::ok))
+    /// Takes the parts as they are stored. `None` if the JSON could not be read back.
+    pub fn stored(text: String, metadata: Option<String>, attachments: Option<String>) -> Option<Self> {
+        // A row that was edited by hand may nest as deep as serde_json reads.
+        let attachments = attachments.map(|json| Attachments::new(json, 128));
+        Some(Self {
+            text,
+            metadata: metadata.map(Metadata::new).transpose().ok()?.unwrap_or_default(),
+            attachments: attachments.transpose().ok()?.unwrap_or_default(),
+        })
     }
 
-    /// Refuses a body that is empty, too large, or could not be read back.
+    /// Whether it has neither text nor attachments.
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty() && self.attachments.raw().is_none()
+    }
+
+    /// Refuses a body that is empty or too large.
     pub fn check(&self) -> Result<()> {
-        if self.text.is_empty() && self.attachments.is_empty() {
+        if self.is_empty() {
             return Err(Error::Invalid("the text is empty and there are no attachments".into()));
         }
-        if !self.attachments.iter().all(|value| nests_within(value, MAX_NESTING)) {
-            return Err(Error::Invalid(format!("an attachment nests deeper than {MAX_NESTING} levels")));
-        }
-        let (metadata, attachments) = self.json();
-        let json_bytes: usize = metadata.iter().chain(&attachments).map(String::len).sum();
+        let json_bytes: usize = self.metadata.text().into_iter().chain(self.attachments.text()).map(str::len).sum();
         if self.text.len() + json_bytes > QueuedInput::MAX_BYTES {
             return Err(Error::TooLarge { what: "input", limit: QueuedInput::MAX_BYTES });
         }
         Ok(())
-    }
-}
-
-/// Comfortably under the 128 levels at which serde_json stops reading.
-const MAX_NESTING: usize = 100;
-
-fn nests_within(value: &Value, levels: usize) -> bool {
-    let inner = |value| nests_within(value, levels - 1);
-    match value {
-        Value::Array(items) => levels > 0 && items.iter().all(inner),
-        Value::Object(fields) => levels > 0 && fields.values().all(inner),
-        _ => true,
     }
 }
 

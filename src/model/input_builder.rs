@@ -1,12 +1,16 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use serde::de::DeserializeSeed;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use uuid::{Uuid, uuid};
 
 use super::context::check_name;
+use super::input::json::{Attachments, MAX_NESTING, Metadata, Nesting, append};
 use super::{Body, ContextId, Priority, QueuedInput, random, time};
 use crate::error::{Error, Result};
 
@@ -18,7 +22,14 @@ const KEY_NAMESPACE: Uuid = uuid!("6d1d7c0e-3b5a-4f0e-9a57-6d6964747572");
 #[must_use]
 pub struct InputBuilder {
     context: ContextId,
-    body: Body,
+    text: String,
+    tags: BTreeMap<String, String>,
+    /// JSON that `build` has yet to check, or blank.
+    metadata: String,
+    /// JSON that `build` has yet to check, or blank.
+    attachments: String,
+    /// Why `build` will refuse the input, if a setter already knows.
+    refusal: Option<String>,
     uuid: Option<Uuid>,
     empty_key: bool,
     priority: Priority,
@@ -32,7 +43,11 @@ impl InputBuilder {
     pub(super) fn new(context: &ContextId, text: String) -> Self {
         Self {
             context: context.clone(),
-            body: Body { text, ..Body::default() },
+            text,
+            tags: BTreeMap::new(),
+            metadata: String::new(),
+            attachments: String::new(),
+            refusal: None,
             uuid: None,
             empty_key: false,
             priority: Priority::default(),
@@ -72,13 +87,38 @@ impl InputBuilder {
 
     /// Adds one tag.
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.body.metadata.insert(key.into(), value.into());
+        self.tags.insert(key.into(), value.into());
+        self
+    }
+
+    /// Adds the tags in a JSON object of strings, without building a map of them. A tag from
+    /// [`metadata`](Self::metadata) overrides one with the same key.
+    pub fn metadata_json(mut self, object: &RawValue) -> Self {
+        if object.get().starts_with('{') {
+            append(&mut self.metadata, object.get());
+        } else {
+            self.refusal = Some("metadata must be a JSON object of strings".into());
+        }
         self
     }
 
     /// Adds one attachment.
     pub fn attachment(mut self, attachment: Value) -> Self {
-        self.body.attachments.push(attachment);
+        // The depth is checked first, because writing a very deep value overflows the stack.
+        match Nesting(MAX_NESTING).deserialize(&attachment) {
+            Ok(()) => append(&mut self.attachments, &format!("[{attachment}]")),
+            Err(error) => self.refusal = Some(error.to_string()),
+        }
+        self
+    }
+
+    /// Adds the attachments in a JSON array, without building a [`Value`] of them.
+    pub fn attachments_json(mut self, array: &RawValue) -> Self {
+        if array.get().starts_with('[') {
+            append(&mut self.attachments, array.get());
+        } else {
+            self.refusal = Some("attachments must be a JSON array".into());
+        }
         self
     }
 
@@ -104,7 +144,7 @@ impl InputBuilder {
     /// Marks the input as a command if its first word is a slash and a name: `/clear` and
     /// `/model fast` are commands, `/usr/bin/cc fails` is not.
     pub fn detect_command(self) -> Self {
-        let name = self.body.text.strip_prefix('/').and_then(|rest| rest.split(char::is_whitespace).next());
+        let name = self.text.strip_prefix('/').and_then(|rest| rest.split(char::is_whitespace).next());
         let is_command = name.is_some_and(|name| {
             name.starts_with(char::is_alphabetic)
                 && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | ':'))
@@ -114,8 +154,23 @@ impl InputBuilder {
 
     /// Checks the input. Text may be empty only if there are attachments, and the whole may not
     /// pass [`QueuedInput::MAX_BYTES`].
-    pub fn build(self) -> Result<QueuedInput> {
-        self.body.check()?;
+    pub fn build(mut self) -> Result<QueuedInput> {
+        if let Some(refusal) = self.refusal {
+            return Err(Error::Invalid(refusal));
+        }
+        let bad = |part, error| Error::Invalid(format!("{part}: {error} of its JSON"));
+        if !self.tags.is_empty() {
+            append(&mut self.metadata, &serde_json::to_string(&self.tags).map_err(|error| bad("metadata", error))?);
+        }
+        let mut body = Body { text: self.text, ..Body::default() };
+        if !self.metadata.is_empty() {
+            body.metadata = Metadata::new(self.metadata).map_err(|error| bad("metadata", error))?;
+        }
+        if !self.attachments.is_empty() {
+            body.attachments =
+                Attachments::new(self.attachments, MAX_NESTING).map_err(|error| bad("attachments", error))?;
+        }
+        body.check()?;
         if let Some(source) = &self.source {
             check_name("source", source)?;
         }
@@ -140,7 +195,7 @@ impl InputBuilder {
             dated: self.enqueued_at.is_some(),
             sequence: None,
             deliveries: 0,
-            body: Arc::new(self.body),
+            body: Arc::new(body),
         })
     }
 }

@@ -30,17 +30,12 @@ impl Row {
 
 impl<'a> Content<'a> {
     pub(crate) fn of(body: &'a Body) -> Self {
-        let (metadata, attachments) = body.json();
+        let (metadata, attachments) = (body.metadata.text().map(Into::into), body.attachments.text().map(Into::into));
         Self { text: Cow::Borrowed(&body.text), metadata, attachments }
     }
 }
 
 /// `None` for content that no input could have had.
 pub fn decode(content: Content<'_>) -> Option<Body> {
-    let body = Body {
-        text: content.text.into_owned(),
-        metadata: content.metadata.map(|json| serde_json::from_str(&json)).transpose().ok()?.unwrap_or_default(),
-        attachments: content.attachments.map(|json| serde_json::from_str(&json)).transpose().ok()?.unwrap_or_default(),
-    };
-    (!body.text.is_empty() || !body.attachments.is_empty()).then_some(body)
+    Body::stored(content.text.into_owned(), content.metadata, content.attachments).filter(|body| !body.is_empty())
 }

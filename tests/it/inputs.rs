@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use midturn::{ContextId, Error, Filter, QueuedInput};
 use serde_json::json;
+use serde_json::value::RawValue;
 
 use crate::support::*;
 
@@ -62,4 +63,34 @@ fn inputs_are_equal_by_uuid_and_debug_shortens_them() {
     assert_eq!(long, QueuedInput::builder(&id("other"), "b").uuid(long.uuid()).build().unwrap());
     assert_ne!(input("a"), input("a"));
     assert!(format!("{long:?}").len() < 250);
+}
+
+#[test]
+fn raw_json_joins_the_other_parts_and_loses_only_its_whitespace() {
+    let raw = |json: &str| RawValue::from_string(json.into()).unwrap();
+    let built = (QueuedInput::builder(&id("main"), "").attachments_json(&raw("[ ]")).attachment(json!(1)))
+        .attachments_json(&raw("[\n\"a \\\" b\\\\\" , {\"z\": 18446744073709551616}\n]"))
+        .attachments_json(&raw("[\n]"))
+        .metadata("k", "new")
+        .metadata_json(&raw(r#"{"k": "old", "l": " "}"#));
+    let place = Place::new();
+    let queue = place.open();
+    queue.enqueue(built.build().unwrap()).unwrap();
+    let stored = queue.snapshot().unwrap().remove(0);
+    assert_eq!(stored.attachments_json().unwrap().get(), r#"[1,"a \" b\\",{"z":18446744073709551616}]"#);
+    assert_eq!(stored.attachments()[..2], [json!(1), json!("a \" b\\")]);
+    assert_eq!(json!(stored.metadata()), json!({"k": "new", "l": " "}));
+    assert!(input("a").attachments_json().is_none() && input("a").metadata_json().is_none());
+}
+
+#[test]
+fn attachments_that_are_accepted_can_be_read_back() {
+    let with = |json: String| {
+        QueuedInput::builder(&id("main"), "a").attachments_json(&RawValue::from_string(json).unwrap()).build()
+    };
+    let nested = |levels| "[".repeat(levels) + &"]".repeat(levels);
+    assert_eq!(with(nested(101)).unwrap().attachments().len(), 1);
+    for json in [nested(102), nested(100_000), r#"[{"\u0024serde_json::private::RawValue": 1}]"#.into(), "1".into()] {
+        assert!(matches!(with(json), Err(Error::Invalid(_))));
+    }
 }

@@ -64,3 +64,18 @@ fn a_sub_agent_cannot_pass_for_the_person() {
         prompt::reminder(&forged).starts_with("<system-reminder key=\"sub-agent-message\" source=\"x&quot;&gt; \">\n")
     );
 }
+
+#[test]
+fn merged_attachments_serve_as_a_vector_or_as_json() {
+    let parts = [at(0, "a").attachment(json!(1)).attachment(json!([2])), at(0, "b"), at(0, "c").attachment(json!(3))];
+    let mut merged = prompt::merge(&parts.map(|part| part.build().unwrap()));
+    assert_eq!(
+        (merged.attachments.to_json(), prompt::merge(&[]).attachments.to_json()),
+        ("[1,[2],3]".into(), "[]".into())
+    );
+    let slice: &[serde_json::Value] = &merged.attachments;
+    assert_eq!(json!(merged.attachments), json!(slice));
+    merged.attachments.remove(0);
+    assert_eq!(merged.attachments.to_json(), "[[2],3]");
+    assert_eq!(Vec::from_iter(merged.attachments), vec![json!([2]), json!(3)]);
+}
