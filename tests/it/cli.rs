@@ -177,13 +177,11 @@ fn interrupt_and_release_reach_a_running_agent() {
     assert_eq!(place.run("list --state cancelled --json").field("reason"), ["discarded by Stop"; 2]);
 }
 
-#[cfg(target_os = "linux")]
 #[test]
-fn a_command_does_not_outlive_the_drain_that_holds_its_batch() {
+fn an_error_names_its_cause_once() {
     let place = Place::new();
     enqueue(&place, "a");
-    let mut drain = Process::start(place.command("drain --context main -- sh -c").arg("echo working; exec sleep 600"));
-    drain.until("working");
-    drain.kill();
-    assert_eq!(drain.line(), None, "the command shares this pipe, so its end is the command's");
+    place.sql().execute_batch("ALTER TABLE midturn_contents RENAME TO elsewhere").unwrap();
+    let stderr = finish(&mut place.command("enqueue --context main -"), &[b'x'; 5000]).stderr;
+    assert_eq!(stderr.matches("no such table").count(), 1, "{stderr}");
 }

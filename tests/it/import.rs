@@ -76,7 +76,7 @@ fn a_file_as_people_save_it_gives_the_same_result() {
 #[test]
 fn a_bad_line_is_named_and_nothing_is_stored() {
     let huge = format!(r#"{{"context_id": "main", "text": "{}"}}"#, "x".repeat((16 << 20) + 1));
-    let bad_lines: [(&[u8], &str); 11] = [
+    let bad_lines: [(&[u8], &str); 16] = [
         (b"{\"context_id\": \"main\", \"text\": ", "EOF while parsing"),
         (b"[1]", "one JSON object"),
         (br#"{"text": "a"}"#, "context_id is missing"),
@@ -87,6 +87,11 @@ fn a_bad_line_is_named_and_nothing_is_stored() {
         (br#"{"context_id": "main", "text": "a", "prority": "now"}"#, "unknown field `prority`"),
         (br#"{"context_id": "main", "text": "a", "enqueued_at": "01/02/2024"}"#, "RFC 3339"),
         (b"{\"context_id\": \"main\", \"text\": \"caf\xe9\"}", "not UTF-8"),
+        (br#"{"context_id": "main", "text": "", "attachments": [ ]}"#, "the text is empty"),
+        (br#"{"context_id": "main", "text": "a", "attachments": {}}"#, "attachments"),
+        (br#"{"context_id": "main", "text": "a", "attachments": [1e999]}"#, "out of range"),
+        (br#"{"context_id": "main", "text": "a", "attachments": [{"\ud800": 1}]}"#, "hex escape"),
+        (br#"{"context_id": "main", "text": "a", "metadata": {"k": 1}}"#, "expected a string"),
         (huge.as_bytes(), "16 MiB"),
     ];
     for (line, cause) in bad_lines {
@@ -114,4 +119,29 @@ fn a_refusal_by_the_queue_stores_nothing() {
     place.run("policy --total-cap 2").ok();
     finish(&mut place.command("import -"), lines.replace("uuid", "key").as_bytes()).fails(3, "queue full");
     assert_eq!(place.run("list --json").field("text"), ["a"]);
+}
+
+#[test]
+fn malformed_utf_16_is_refused_with_its_line() {
+    let units = |text: &str| Vec::from_iter(text.encode_utf16());
+    let (start, end) = (units(r#"{"context_id": "main", "text": ""#), units("\"}\n"));
+    // The first line is longer than any buffer.
+    let first = [&[0xfeff], &*start, &units(&"😀".repeat(50_000)), &end].concat();
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let file = |text: &[u16]| Vec::from_iter([&*first, &start, text, &end].concat().into_iter().flat_map(to_bytes));
+        let (place, sound) = (Place::new(), file(&[0xfffd]));
+        for bad in [&*file(&[0xd83d]), &file(&[0xde00, 0x61]), &sound[..sound.len() - 1]] {
+            finish(&mut place.command("import -"), bad).fails(1, "line 2: it is not UTF-16");
+            assert!(!place.file.exists());
+        }
+        finish(&mut place.command("import -"), &sound).ok();
+        assert!(place.run("list --json").field("text") == ["😀".repeat(50_000), "\u{fffd}".into()]);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_can_be_read_only_once_is_imported() {
+    let line = br#"{"context_id": "main", "text": "a"}"#;
+    assert_eq!(finish(&mut Place::new().command("import /dev/stdin"), line).ok(), "imported 1 input\n");
 }

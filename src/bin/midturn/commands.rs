@@ -1,8 +1,8 @@
 //! What each command does.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context as _, Result, bail};
 use clap::CommandFactory;
@@ -77,7 +77,7 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
             writeln!(out, "released {}{}", count(released.inputs), if released.turn { " and the turn" } else { "" })?;
         }
         Command::Policy(change) => policy(&queue()?, &change, out)?,
-        Command::Reap { json: true } => reap_as_json(&queue()?, out)?,
+        Command::Reap { json: true } => reap_as_json(&queue()?)?,
         Command::Reap { json: false } => {
             let midturn::Reaped { expired, evicted, recovered, pruned, .. } = queue()?.reap()?;
             writeln!(out, "expired {expired}, evicted {evicted}, recovered {recovered}, pruned {pruned}")?;
@@ -156,18 +156,17 @@ fn policy(queue: &MessageQueueManager, change: &PolicyChange, out: &mut Out) -> 
     tables::policy(out, &if wanted == stored { stored } else { queue.update_policy(apply)? })
 }
 
-/// Prints while the reaper works, so that memory stays flat however much it removes.
-fn reap_as_json(queue: &MessageQueueManager, out: &mut Out) -> Result<()> {
-    let (sender, events) = mpsc::sync_channel(256);
-    let listener = queue.add_listener(move |event: &Event| drop(sender.send(event.clone())));
-    std::thread::scope(|scope| {
-        let reaper = scope.spawn(move || {
-            let reaped = queue.reap();
-            queue.remove_listener(listener);
-            reaped
-        });
-        let printed = events.into_iter().try_for_each(|event| json::removal(out, &event));
-        reaper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        printed
-    })
+/// Prints from the listener, so that the reaper waits for a slow reader and memory stays flat.
+fn reap_as_json(queue: &MessageQueueManager) -> Result<()> {
+    let printer = Arc::new(Mutex::new((BufWriter::new(io::stdout()), Ok(()))));
+    let shared = printer.clone();
+    queue.add_listener(move |event: &Event| {
+        if let (out, printed @ Ok(())) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner) {
+            *printed = json::removal(out, event);
+        }
+    });
+    queue.reap()?;
+    let (out, printed) = &mut *printer.lock().unwrap_or_else(PoisonError::into_inner);
+    std::mem::replace(printed, Ok(()))?;
+    Ok(out.flush()?)
 }

@@ -5,9 +5,11 @@ use std::io::Write;
 
 use anyhow::Result;
 use chrono::{DateTime, SecondsFormat, Utc};
+use midturn::prompt::Attachments;
 use midturn::{Change, Event, QueuedInput, Record, State, Stats, Uuid};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -18,8 +20,8 @@ struct Line<'a> {
     /// `None` once it is erased.
     text: Option<&'a str>,
     source: Option<&'a str>,
-    metadata: &'a BTreeMap<String, String>,
-    attachments: &'a [Value],
+    metadata: &'a RawValue,
+    attachments: &'a RawValue,
     enqueued_at: String,
     state: &'static str,
     deliveries: u32,
@@ -37,6 +39,14 @@ struct Life<'a> {
     expires_at: Option<String>,
 }
 
+/// A message for a model, with what its text cannot carry.
+#[derive(Serialize)]
+struct Message<'a> {
+    text: &'a str,
+    uuids: &'a [Uuid],
+    attachments: &'a RawValue,
+}
+
 pub fn time(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
@@ -49,8 +59,8 @@ fn line(out: &mut impl Write, input: &QueuedInput, state: State, life: Option<Li
         priority: input.priority().name(),
         text: state.keeps_content().then(|| input.text()),
         source: input.source(),
-        metadata: input.metadata(),
-        attachments: input.attachments(),
+        metadata: input.metadata_json().map_or_else(|| serde_json::from_str("{}"), Ok)?,
+        attachments: input.attachments_json().map_or_else(|| serde_json::from_str("[]"), Ok)?,
         enqueued_at: time(input.enqueued_at()),
         state: state.name(),
         deliveries: input.deliveries(),
@@ -68,6 +78,10 @@ fn write(out: &mut impl Write, value: &impl Serialize) -> Result<()> {
 
 pub fn claimed(out: &mut impl Write, input: &QueuedInput) -> Result<()> {
     line(out, input, State::Claimed, None)
+}
+
+pub fn message(out: &mut impl Write, text: &str, uuids: &[Uuid], attachments: &Attachments) -> Result<()> {
+    write(out, &Message { text, uuids, attachments: &RawValue::from_string(attachments.to_json())? })
 }
 
 pub fn record(out: &mut impl Write, record: &Record) -> Result<()> {

@@ -13,11 +13,11 @@ use std::process::ExitCode;
 use clap::Parser;
 
 /// Standard output. Whatever stored text goes to a terminal is escaped first.
-type Out = BufWriter<io::StdoutLock<'static>>;
+type Out = BufWriter<io::Stdout>;
 
 fn main() -> ExitCode {
     let args = args::Args::parse();
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
     let Err(error) = commands::run(args, &mut out).and_then(|()| Ok(out.flush()?)) else {
         return ExitCode::SUCCESS;
     };
@@ -26,14 +26,20 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let _ = out.flush();
-    tell(format_args!("midturn: {error:#}"));
+    tell(format_args!("midturn: {}", describe(&error)));
     match error.downcast_ref() {
         Some(midturn::Error::QueueFull { .. }) => ExitCode::from(3),
         _ => ExitCode::FAILURE,
     }
 }
 
+/// The error and its causes. The library's messages include their own causes, so the chain ends at one.
+fn describe(error: &anyhow::Error) -> String {
+    let length = error.chain().position(|cause| cause.is::<midturn::Error>()).map_or(usize::MAX, |at| at + 1);
+    Vec::from_iter(error.chain().take(length).map(ToString::to_string)).join(": ")
+}
+
 /// Writes a line to standard error, which may be closed.
 fn tell(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{}", tables::escape(&message.to_string()));
+    let _ = io::stderr().write_all(format!("{}\n", tables::escape(&message.to_string())).as_bytes());
 }

@@ -1,5 +1,6 @@
 //! Output for people: aligned tables, with nothing in them that a terminal would obey.
 
+use std::fmt::{self, Display};
 use std::io::Write;
 use std::time::Duration;
 
@@ -15,16 +16,14 @@ const BLOCK: usize = 1000;
 const PREVIEW_CHARS: usize = 60;
 
 /// Shows control characters, and those that reorder text, as escapes.
-pub fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            escaped.extend(c.escape_default());
-        } else {
-            escaped.push(c);
-        }
-    }
-    escaped
+pub fn escape(text: &str) -> impl Display {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    fmt::from_fn(move |f| {
+        text.split_inclusive(is_unsafe).try_for_each(|piece| match piece.char_indices().next_back() {
+            Some((at, c)) if is_unsafe(c) => write!(f, "{}{}", &piece[..at], c.escape_default()),
+            _ => f.write_str(piece),
+        })
+    })
 }
 
 pub fn count(inputs: u64) -> String {
@@ -47,18 +46,24 @@ fn preview(text: &str) -> String {
 
 /// Prints nothing, not even the header, for no rows.
 fn table(out: &mut impl Write, header: &[&str], rows: impl Iterator<Item = Result<Vec<String>>>) -> Result<()> {
-    let mut table = TabWriter::new(out);
-    for (number, row) in rows.enumerate() {
-        if number == 0 && !header.is_empty() {
-            writeln!(table, "{}", header.join("\t"))?;
+    let mut rows = rows.peekable();
+    let header = (rows.peek().is_some() && !header.is_empty()).then(|| header.iter().map(|name| name.to_string()));
+    let mut rows = header.map(|names| Ok(names.collect())).into_iter().chain(rows).peekable();
+    while rows.peek().is_some() {
+        // The last column needs no alignment and can hold a whole input, so it bypasses the aligner's buffer.
+        let (mut aligned, mut last_cells) = (TabWriter::new(Vec::new()), Vec::new());
+        for row in rows.by_ref().take(BLOCK) {
+            let mut cells =
+                Vec::from_iter(row?.into_iter().map(|cell| if cell.is_empty() { "-".into() } else { cell }));
+            last_cells.push(cells.pop().unwrap_or_default());
+            cells.iter().try_for_each(|cell| write!(aligned, "{}\t", escape(cell)))?;
+            writeln!(aligned)?;
         }
-        let cells: Vec<_> = row?.iter().map(|cell| if cell.is_empty() { "-".into() } else { escape(cell) }).collect();
-        writeln!(table, "{}", cells.join("\t"))?;
-        if number % BLOCK == BLOCK - 1 {
-            table.flush()?;
+        for (start, last) in String::from_utf8(aligned.into_inner()?)?.lines().zip(last_cells) {
+            writeln!(out, "{start}{}", escape(&last))?;
         }
     }
-    Ok(table.flush()?)
+    Ok(())
 }
 
 fn fields(out: &mut impl Write, fields: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Result<()> {
@@ -100,11 +105,11 @@ pub fn batch(out: &mut impl Write, inputs: &[QueuedInput]) -> Result<()> {
 }
 
 fn metadata(input: &QueuedInput) -> Option<String> {
-    (!input.metadata().is_empty()).then(|| serde_json::json!(input.metadata()).to_string())
+    input.metadata_json().map(ToString::to_string)
 }
 
 fn attachments(input: &QueuedInput) -> Option<String> {
-    (!input.attachments().is_empty()).then(|| serde_json::json!(input.attachments()).to_string())
+    input.attachments_json().map(ToString::to_string)
 }
 
 pub fn status(out: &mut impl Write, record: &Record) -> Result<()> {
