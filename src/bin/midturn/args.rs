@@ -186,7 +186,6 @@ pub struct Enqueue {
 }
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("format"))]
 pub struct Drain {
     #[command(flatten)]
     pub context: Context,
@@ -199,15 +198,19 @@ pub struct Drain {
     /// Wait this long for input, such as 30s
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     pub wait: Option<Duration>,
-    /// Write JSON Lines; the default with a command
-    #[arg(long, group = "format")]
+    /// Write JSON Lines, the default with a command; with --reminder or --merge, each line
+    /// is a message with its uuids and attachments
+    #[arg(long)]
     pub json: bool,
     /// Write each input as a system reminder
-    #[arg(long, group = "format")]
+    #[arg(long, conflicts_with = "merge")]
     pub reminder: bool,
     /// Write the batch as one message, with time markers
-    #[arg(long, group = "format")]
+    #[arg(long)]
     pub merge: bool,
+    /// How long the command's processes have to end, once told to, before they are killed
+    #[arg(long, value_name = "D", default_value = "5s", value_parser = humantime::parse_duration)]
+    pub grace: Duration,
     /// Pipe the batch to this command, and ack only if it exits with 0
     #[arg(last = true)]
     pub command: Vec<OsString>,

@@ -44,7 +44,7 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
                 tables::list(out, state, records)?;
             }
         }
-        Command::Drain(arguments) => drain::run(&queue()?, &arguments, out)?,
+        Command::Drain(arguments) => drain::run(queue()?, arguments)?,
         Command::Status { uuid, json: true } => json::record(out, &status(&queue()?, uuid)?)?,
         Command::Status { uuid, json: false } => tables::status(out, &status(&queue()?, uuid)?)?,
         Command::Cancel { uuid } => {

@@ -16,6 +16,8 @@ use clap::Parser;
 type Out = BufWriter<io::Stdout>;
 
 fn main() -> ExitCode {
+    #[cfg(unix)]
+    drain::watchdog::run_if_asked();
     let args = args::Args::parse();
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
     let Err(error) = commands::run(args, &mut out).and_then(|()| Ok(out.flush()?)) else {
