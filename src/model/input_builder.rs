@@ -162,6 +162,12 @@ impl InputBuilder {
         if !self.tags.is_empty() {
             append(&mut self.metadata, &serde_json::to_string(&self.tags).map_err(|error| bad("metadata", error))?);
         }
+        // JSON that is too large even without its whitespace is refused before the slower check of its syntax.
+        let mut solid =
+            self.metadata.bytes().chain(self.attachments.bytes()).filter(|byte| !byte.is_ascii_whitespace());
+        if solid.nth(QueuedInput::MAX_BYTES + "{}[]".len()).is_some() {
+            return Err(Error::TooLarge { what: "input", limit: QueuedInput::MAX_BYTES });
+        }
         let mut body = Body { text: self.text, ..Body::default() };
         if !self.metadata.is_empty() {
             body.metadata = Metadata::new(self.metadata).map_err(|error| bad("metadata", error))?;

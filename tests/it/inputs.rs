@@ -18,6 +18,7 @@ fn bad_values_are_refused_with_their_cause() {
         (with("a").key("").build().err(), "key is empty"),
         (with("a").ttl(Duration::ZERO).build().err(), "TTL is zero"),
         (with("a").attachment(nested).build().err(), "deeper than 100"),
+        (with("a").attachment(json!({"$serde_json::private::RawValue": 1})).build().err(), "is reserved"),
         (with("a").metadata("k", "v".repeat(QueuedInput::MAX_BYTES)).build().err(), "limit of 16 MiB"),
         (ContextId::new("").err(), "context id is empty"),
         (ContextId::new("a\0").err(), "contains NUL"),
@@ -90,7 +91,7 @@ fn attachments_that_are_accepted_can_be_read_back() {
     };
     let nested = |levels| "[".repeat(levels) + &"]".repeat(levels);
     assert_eq!(with(nested(101)).unwrap().attachments().len(), 1);
-    for json in [nested(102), nested(100_000), r#"[{"\u0024serde_json::private::RawValue": 1}]"#.into(), "1".into()] {
+    for json in [nested(102), nested(100_000), "1".into()] {
         assert!(matches!(with(json), Err(Error::Invalid(_))));
     }
 }

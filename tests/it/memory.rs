@@ -14,13 +14,17 @@ const MIB: usize = 1 << 20;
 /// The most that the program may allocate, the stacks of its threads included.
 const CAP: usize = 40 * MIB;
 
-#[track_caller]
-fn capped(place: &Place, arguments: &str, input: &str) -> String {
+fn run_capped(place: &Place, arguments: &str, input: &str) -> Finished {
     let limit = Rlimit { current: Some(CAP as u64), maximum: Some(CAP as u64) };
     let mut command = place.command(arguments);
     // SAFETY: between fork and exec this makes one system call, and neither locks nor allocates.
     unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Data, limit)?)) };
-    let finished = finish(command.env("RUST_BACKTRACE", "0"), input.as_bytes());
+    finish(command.env("RUST_BACKTRACE", "0"), input.as_bytes())
+}
+
+#[track_caller]
+fn capped(place: &Place, arguments: &str, input: &str) -> String {
+    let finished = run_capped(place, arguments, input);
     assert_eq!(finished.code, Some(0), "{arguments}: {}", finished.stderr);
     finished.stdout
 }
@@ -71,6 +75,18 @@ fn import_and_list_do_not_hold_the_file() {
     assert_eq!(capped(&place, "import agent.db.jsonl", ""), format!("imported {lines} inputs\n"));
     assert_eq!(capped(&place, "import -", &file), format!("imported {lines} inputs\n"));
     assert_eq!(capped(&place, "list", "").lines().count(), 1 + 2 * lines);
+}
+
+#[test]
+fn an_error_does_not_quote_a_huge_value() {
+    let huge = format!("\"{}\"", "\u{7f}".repeat(5 * MIB));
+    let fields = ["command", "priority", "uuid", "ttl", "enqueued_at", "metadata", "attachments", "source"];
+    let lines = fields.map(|field| format!(r#"{{"context_id": "main", "text": "a", "{field}": {huge}}}"#));
+    for line in lines.into_iter().chain([format!("{{{huge}: 1}}"), huge]) {
+        let refused = run_capped(&Place::new(), "import -", &line);
+        assert!(refused.stderr.len() < 1000);
+        refused.fails(1, "line 1: ");
+    }
 }
 
 #[test]

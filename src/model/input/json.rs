@@ -27,7 +27,8 @@ pub(crate) struct Json<T> {
 
 impl Metadata {
     pub fn new(text: String) -> serde_json::Result<Self> {
-        serde_json::Deserializer::from_str(&text).deserialize_map(Tags)?;
+        let mut reader = serde_json::Deserializer::from_str(&text);
+        reader.deserialize_map(Tags).and_then(|()| reader.end())?;
         Self::checked(text)
     }
 }
@@ -35,15 +36,14 @@ impl Metadata {
 impl Attachments {
     /// Each attachment may nest `levels` deep.
     pub fn new(text: String, levels: usize) -> serde_json::Result<Self> {
-        serde_json::Deserializer::from_str(&text).deserialize_seq(Nesting(levels + 1))?;
+        let mut reader = serde_json::Deserializer::from_str(&text);
+        reader.deserialize_seq(Nesting(levels + 1)).and_then(|()| reader.end())?;
         Self::checked(text)
     }
 }
 
 impl<T: DeserializeOwned + Default> Json<T> {
     fn checked(mut text: String) -> serde_json::Result<Self> {
-        // Whitespace is dropped only from valid JSON, where that cannot join two tokens.
-        serde_json::from_str::<de::IgnoredAny>(&text)?;
         minify(&mut text);
         let raw = (text.len() > "[]".len()).then(|| RawValue::from_string(text)).transpose()?;
         Ok(Self { raw, parsed: OnceLock::new() })

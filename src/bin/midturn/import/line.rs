@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use chrono::{DateTime, Utc};
 use midturn::{ContextId, InputBuilder, QueuedInput};
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess};
@@ -25,6 +25,9 @@ const FIELDS: &[&str] = &[
 /// What `list --json` adds about an input's life in the queue that it came from.
 const IGNORED: &[&str] = &["sequence", "state", "deliveries", "failures", "reason", "changed_at", "expires_at"];
 
+/// An error may quote a field's name or a short value at several times its size, so longer ones are refused first.
+const LONGEST_WORD: usize = 256;
+
 /// `None` for a blank line.
 pub fn parse(line: &str) -> Result<Option<QueuedInput>> {
     // Files that were joined have a byte order mark in the middle.
@@ -33,11 +36,9 @@ pub fn parse(line: &str) -> Result<Option<QueuedInput>> {
         return Ok(None);
     }
     let fields: Fields<'_> = serde_json::from_str(line).map_err(|error| {
-        let message = format!("{:.400}", error.to_string())
-            .replace(" at line 1 column 0", "")
-            .replace(" at line 1 column ", " at column ");
+        let message = error.to_string().replace(" at line 1 column 0", "").replace(" at line 1 column ", " at column ");
         let hint = if error.is_data() { "" } else { "; each line must be one JSON object" };
-        anyhow!("{message}{hint}")
+        anyhow!("{message:.400}{hint}")
     })?;
     fields.build().map(Some)
 }
@@ -54,11 +55,25 @@ struct Fields<'a> {
     attachments: Option<&'a RawValue>,
     enqueued_at: Option<String>,
     ttl: Option<String>,
-    command: Option<bool>,
+    command: Option<&'a RawValue>,
 }
 
 impl Fields<'_> {
     fn build(self) -> Result<QueuedInput> {
+        let words = [
+            ("priority", &self.priority),
+            ("uuid", &self.uuid),
+            ("enqueued_at", &self.enqueued_at),
+            ("ttl", &self.ttl),
+        ];
+        for (name, value) in words {
+            ensure!(value.as_ref().is_none_or(|value| value.len() <= LONGEST_WORD), "{name} is too long");
+        }
+        let is_command = match self.command.map(RawValue::get) {
+            None | Some("false") => false,
+            Some("true") => true,
+            Some(other) => bail!("command must be true or false, not {other:.40}"),
+        };
         let context = ContextId::new(self.context_id.context("context_id is missing")?)?;
         let mut input = QueuedInput::builder(&context, self.text.context("text is missing or null")?);
         if let Some(priority) = self.priority {
@@ -77,20 +92,20 @@ impl Fields<'_> {
         if let Some(ttl) = self.ttl {
             input = input.ttl(humantime::parse_duration(&ttl).with_context(|| format!("bad ttl {ttl:.40?}"))?);
         }
-        if self.source.is_some() && self.command == Some(true) {
+        if self.source.is_some() && is_command {
             bail!("an input with a source cannot be a command");
         }
         input = self.source.into_iter().fold(input, InputBuilder::source);
         input = self.metadata.into_iter().fold(input, InputBuilder::metadata_json);
         input = self.attachments.into_iter().fold(input, InputBuilder::attachments_json);
-        Ok(input.command(self.command.unwrap_or_default()).build()?)
+        Ok(input.command(is_command).build()?)
     }
 }
 
 /// By hand, so that names may be in any letter case and an error says which field is wrong.
 impl<'de> Deserialize<'de> for Fields<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+        deserializer.deserialize_any(Self::default())
     }
 }
 
@@ -99,6 +114,11 @@ impl<'de> de::Visitor<'de> for Fields<'de> {
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("one JSON object on each line")
+    }
+
+    /// The default would quote the whole string.
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<Self, E> {
+        Err(E::invalid_type(de::Unexpected::Other("string"), &self))
     }
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
@@ -115,6 +135,9 @@ impl<'de> de::Visitor<'de> for Fields<'de> {
         }
 
         while let Some(mut name) = map.next_key::<String>()? {
+            if name.len() > LONGEST_WORD {
+                return Err(de::Error::custom("a field's name is too long"));
+            }
             name.make_ascii_lowercase();
             match name.trim() {
                 "context_id" => fill(&mut map, &name, &mut self.context_id),
