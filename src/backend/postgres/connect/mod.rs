@@ -1,47 +1,63 @@
-//! Making connections, and errors that name their cause but never the password.
+//! Connecting as libpq does: its connection strings and variables, its TLS modes, and its failover.
 
-use std::error::Error as _;
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+mod conninfo;
+mod dial;
+mod errors;
+mod fork;
+mod hosts;
+mod link;
+mod settings;
+mod tls;
+mod verify;
 
-use postgres::config::Host;
+use std::any::TypeId;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use postgres::config::{SslMode, SslNegotiation};
 use postgres::error::SqlState;
 use postgres::tls::{MakeTlsConnect, TlsConnect};
 use postgres::{Client, Config, NoTls, Socket};
 
-use crate::error::{Error, Result};
+use self::dial::{Encryption, Failure, Handshake};
+pub use self::errors::translate;
+use self::errors::{BoxError, Failures};
+use self::hosts::{Address, Endpoint};
+pub use self::link::Link;
+use self::settings::Settings;
+use crate::error::Result;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-type Dial = dyn Fn(&Config) -> Result<Client, postgres::Error> + Send + Sync;
+/// Prepares a TLS handshake with the host of this name.
+type MakeHandshake = dyn Fn(&str) -> Result<Handshake, BoxError> + Send + Sync;
 
+/// Makes connections to one database. Its clones share what they learn about the hosts.
 #[derive(Clone)]
-pub struct Connector {
-    config: Arc<Config>,
-    dial: Arc<Dial>,
-}
+pub struct Connector(Arc<Inner>);
 
-/// The parser's own message can quote part of a password, and so can a host or database name that
-/// an unescaped one has spilled into.
-fn parse(url: &str) -> Result<Config> {
-    let is_sound = |config: &Config| {
-        !config.get_dbname().is_some_and(|name| name.contains('@'))
-            && !config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(name) if name.contains('@')))
-    };
-    url.parse().ok().filter(is_sound).ok_or_else(|| {
-        Error::Invalid(
-            "the connection string is neither a postgresql:// URL nor key=value pairs; special characters \
-             in a password must be percent-encoded or quoted"
-                .into(),
-        )
-    })
+struct Inner {
+    /// What is the same for every host.
+    config: Config,
+    endpoints: Vec<Endpoint>,
+    last_good: AtomicUsize,
+    connect_timeout: Duration,
+    /// The ways to try on each address, in order.
+    encryptions: &'static [Encryption],
+    make_handshake: Box<MakeHandshake>,
 }
 
 impl Connector {
+    /// Takes a URL or a `key=value` string, and what that leaves out from the `PG*` variables.
     pub fn from_url(url: &str) -> Result<Self> {
-        Ok(Self::with_tls(parse(url)?, NoTls))
+        let Settings { config, encryptions, tls } = Settings::read(url, |name| std::env::var_os(name))?;
+        Ok(Self::new(&config, encryptions, Box::new(move |name| dial::handshake(tls.connector()?, name))))
     }
 
+    /// Takes the driver's meaning of `sslmode`: a handshake that `tls` refuses is never followed
+    /// by plain text. The environment is not read.
     pub fn with_tls<T>(config: Config, tls: T) -> Self
     where
         T: MakeTlsConnect<Socket> + Clone + Send + Sync + 'static,
@@ -49,75 +65,118 @@ impl Connector {
         T::Stream: Send,
         <T::TlsConnect as TlsConnect<Socket>>::Future: Send,
     {
-        Self::new(config, move |config| config.connect(tls.clone()))
+        let encryptions: &[_] = match (config.get_ssl_mode(), config.get_ssl_negotiation()) {
+            (SslMode::Disable, _) => &[Encryption::Off],
+            (SslMode::Prefer, _) if TypeId::of::<T>() == TypeId::of::<NoTls>() => &[Encryption::Off],
+            (_, SslNegotiation::Direct) => &[Encryption::Direct],
+            (SslMode::Prefer, _) => &[Encryption::IfOffered],
+            _ => &[Encryption::Required],
+        };
+        Self::new(&config, encryptions, Box::new(move |name| dial::handshake(tls.clone(), name)))
     }
 
-    fn new(
-        mut config: Config,
-        dial: impl Fn(&Config) -> Result<Client, postgres::Error> + Send + Sync + 'static,
-    ) -> Self {
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(CONNECT_TIMEOUT);
-        }
-        if config.get_keepalives_interval().is_none() {
-            config
-                .keepalives_idle(Duration::from_secs(10))
-                .keepalives_interval(Duration::from_secs(5))
-                .keepalives_retries(3);
-        }
-        if config.get_tcp_user_timeout().is_none() {
-            config.tcp_user_timeout(Duration::from_secs(25));
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("midturn");
-        }
-        Self { config: Arc::new(config), dial: Arc::new(dial) }
+    fn new(config: &Config, encryptions: &'static [Encryption], make_handshake: Box<MakeHandshake>) -> Self {
+        Self(Arc::new(Inner {
+            config: hosts::common_config(config),
+            endpoints: hosts::endpoints(config),
+            last_good: AtomicUsize::new(0),
+            // The limit keeps a huge setting from overflowing an `Instant`.
+            connect_timeout: config.get_connect_timeout().map_or(CONNECT_TIMEOUT, |&set| set.min(DAY)),
+            encryptions,
+            make_handshake,
+        }))
     }
 
+    /// Gives each host its whole `connect_timeout`, and the client no deadline.
     pub fn connect(&self) -> Result<Client> {
-        // The crate's own timeout does not cover a server that accepts and then says nothing.
-        let (sender, answer) = mpsc::channel();
-        let Self { config, dial } = self.clone();
-        let connect = move || {
-            let client = dial(&config);
-            drop(sender.send(client));
-        };
-        std::thread::Builder::new().name("midturn-connect".into()).spawn(connect).map_err(Error::storage)?;
+        let deadline = Instant::now() + self.0.connect_timeout * self.0.endpoints.len() as u32;
+        self.connect_by(deadline).map(Link::into_client)
+    }
 
-        let each = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-        let timeout = each.saturating_mul(self.config.get_hosts().len().max(1) as u32);
-        let reason = match answer.recv_timeout(timeout) {
-            Ok(Ok(client)) => return Ok(client),
-            Ok(Err(error)) => describe(&error),
-            Err(_) => format!("the server did not answer within {timeout:?}"),
-        };
-        Err(Error::Open { location: self.location(), reason, source: None })
+    /// Tries the hosts in turn, beginning with the one that last worked. Each gets its
+    /// `connect_timeout`, but no more than an even share of the time left. The link has no deadline.
+    pub fn connect_by(&self, deadline: Instant) -> Result<Link> {
+        let Inner { endpoints, last_good, .. } = &*self.0;
+        let mut order: Vec<_> = (0..endpoints.len()).collect();
+        let first = last_good.load(Ordering::Relaxed);
+        order.sort_by_key(|&index| index != first);
+
+        let mut failures = Failures::default();
+        for (tried, index) in order.into_iter().enumerate() {
+            let share = even_share(deadline, endpoints.len() - tried);
+            if let Some(link) = self.0.try_endpoint(&endpoints[index], share, &mut failures) {
+                last_good.store(index, Ordering::Relaxed);
+                link.set_deadline(None);
+                return Ok(link);
+            }
+            if failures.is_login_refused() {
+                break;
+            }
+        }
+        Err(failures.into_error(self.location(), endpoints.len() > 1))
     }
 
     pub fn location(&self) -> String {
-        let host = match self.config.get_hosts().first() {
-            Some(Host::Tcp(name)) => name.clone(),
-            #[cfg(unix)]
-            Some(Host::Unix(folder)) => folder.display().to_string(),
-            None => self.config.get_hostaddrs().first().map(ToString::to_string).unwrap_or_default(),
-        };
-        format!("PostgreSQL at {host}:{}", self.config.get_ports().first().unwrap_or(&5432))
+        let endpoints: Vec<_> = self.0.endpoints.iter().map(Endpoint::to_string).collect();
+        if endpoints.is_empty() { "PostgreSQL".into() } else { format!("PostgreSQL at {}", endpoints.join(",")) }
     }
 }
 
-/// Leaves out a server error's detail, which can quote a row and so a person's text.
-fn describe(error: &postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(error), _) => format!("{} (SQLSTATE {})", error.message(), error.code().code()),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
+impl Inner {
+    fn try_endpoint(&self, endpoint: &Endpoint, deadline: Instant, failures: &mut Failures) -> Option<Link> {
+        let limit = |deadline: Instant| deadline.min(Instant::now() + self.connect_timeout);
+        let addresses = endpoint.resolve(limit(deadline)).map_err(|error| failures.add(endpoint, error.into())).ok()?;
+        for (tried, address) in addresses.iter().enumerate() {
+            let deadline = limit(even_share(deadline, addresses.len() - tried));
+            let link = self.try_address(endpoint, address, deadline, failures);
+            if link.is_some() || failures.is_login_refused() {
+                return link;
+            }
+        }
+        None
+    }
+
+    fn try_address(
+        &self,
+        endpoint: &Endpoint,
+        address: &Address,
+        deadline: Instant,
+        failures: &mut Failures,
+    ) -> Option<Link> {
+        // A server speaks no TLS on a Unix socket, so libpq ignores `sslmode` there.
+        let encryptions = if matches!(address, Address::Tcp(_)) { self.encryptions } else { &[Encryption::Off] };
+        for (tried, &encryption) in encryptions.iter().enumerate() {
+            let make_handshake = || (self.make_handshake)(&endpoint.name());
+            match dial::dial(&self.config, address, encryption, &make_handshake, deadline) {
+                Ok(link) => {
+                    if tried > 0 && encryption == Encryption::Off {
+                        tracing::warn!(%endpoint, reason = failures.last_reason(), "connected without TLS");
+                    }
+                    return Some(link);
+                }
+                Err(error) => {
+                    let try_the_other_way = depends_on_encryption(&error);
+                    failures.add(endpoint, error);
+                    if !try_the_other_way {
+                        break;
+                    }
+                }
+            }
+        }
+        None
     }
 }
 
-pub fn translate(error: postgres::Error) -> Error {
-    match error.code() {
-        Some(&SqlState::LOCK_NOT_AVAILABLE) => Error::Busy,
-        Some(&SqlState::DISK_FULL) => Error::DiskFull,
-        _ => Error::storage(format!("PostgreSQL: {}", describe(&error))),
-    }
+/// Whether the handshake failed, or `pg_hba.conf` has no line for this kind of connection.
+fn depends_on_encryption(error: &BoxError) -> bool {
+    error.downcast_ref::<postgres::Error>().is_some_and(|error| {
+        error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+            || matches!(Failure::behind(error), Some(Failure::Handshake(_)))
+    })
+}
+
+/// The deadline of the first of `attempts` that must all be over by `deadline`.
+fn even_share(deadline: Instant, attempts: usize) -> Instant {
+    let now = Instant::now();
+    now + deadline.saturating_duration_since(now) / attempts as u32
 }
