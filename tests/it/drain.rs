@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::support::*;
 
 /// A queue in which one input waits.
+#[cfg(unix)]
 fn place_with(text: &str) -> Place {
     let place = Place::new();
     place.open().enqueue(input(text)).unwrap();
@@ -205,8 +206,8 @@ mod signals {
                 (File::from_raw_fd(master), File::from_raw_fd(slave))
             };
             rustix::fs::fcntl_setfl(&keyboard, rustix::fs::OFlags::NONBLOCK).unwrap();
-            // Like many programs, the command answers Ctrl-C with an ordinary failure.
-            let asks = "trap 'exit 1' INT; for n in 1 2; do read word < /dev/tty; echo \"heard $word\"; done";
+            // The command answers Ctrl-C with success, so its exit code does not show the interruption.
+            let asks = "trap 'exit 0' INT; for n in 1 2; do read word < /dev/tty; echo \"heard $word\"; done";
             std::fs::write(place.folder.path().join("asks"), asks).unwrap();
             let mut command = Command::new("bash");
             command.args(["-c", &script.replace("$DRAIN", "\"$0\" drain --context main -- sh asks")]);
