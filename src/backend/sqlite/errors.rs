@@ -1,3 +1,5 @@
+//! Turning the errors of SQLite and of the system into ours.
+
 use std::io;
 
 use rusqlite::{ErrorCode, ffi};
@@ -11,6 +13,8 @@ pub fn translate(error: rusqlite::Error) -> Error {
         (ErrorCode::DiskFull, _) => Error::DiskFull,
         (ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase, _) => Error::Corrupt(error.to_string()),
         (_, ffi::SQLITE_IOERR_FSYNC | ffi::SQLITE_IOERR_DIR_FSYNC) => Error::SyncFailed,
+        // SQLite gives this when it cannot make the `-shm` file longer.
+        (_, ffi::SQLITE_IOERR_SHMSIZE) => Error::DiskFull,
         (_, ffi::SQLITE_IOERR_SHORT_READ) => Error::Corrupt("a file is shorter than it should be".into()),
         _ => Error::storage(error),
     }

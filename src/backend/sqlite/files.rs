@@ -2,19 +2,26 @@
 //!
 //! SQLite goes on committing into a file that was deleted or moved, and reports success.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use super::disk::{beside, private, share, share_group};
 use super::errors::from_io;
+use super::header::{self, Header};
 use super::stat::{Identity, Parent, stat};
 use crate::error::{Error, Result};
 use crate::sync::lock;
+use crate::sys::fork::Unshared;
+use crate::sys::locks::{Handle, Kind};
 
 /// A full check is trusted for this long, so that a tight loop does not pay for one at each call.
 const RECENTLY: Duration = Duration::from_millis(1);
+
+/// A change counter that moves further than this between two checks, or moves back, is another file's.
+const MOST_CHANGES: u32 = 1 << 28;
 
 pub struct Files {
     pub database: PathBuf,
@@ -24,6 +31,10 @@ pub struct Files {
     pub parent: Parent,
     identities: [(PathBuf, Identity); 3],
     checked: Mutex<Option<Instant>>,
+    /// The database's change counter at the last check.
+    counter: Mutex<Option<u32>>,
+    index: Handle,
+    main: Handle,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -42,7 +53,16 @@ impl Files {
                 Err(error) => Err(from_io(&format!("look at {}", path.display()), error)),
             }
         };
+        let adopt = |suffix, kind| {
+            let path = beside(&database, suffix);
+            let handle = Handle::open(&path, kind).and_then(|handle| handle.adopt().map(|()| handle));
+            handle.map_err(|error| from_io(&format!("lock {}", path.display()), error))
+        };
+        share_group(&database);
         Ok(Self {
+            main: adopt("", Kind::Database)?,
+            index: adopt("-shm", Kind::WalIndex)?,
+            counter: Mutex::new(None),
             identities: [identify("")?, identify("-wal")?, identify("-shm")?],
             wal: beside(&database, "-wal"),
             folder: beside(&database, "-midturn"),
@@ -52,10 +72,48 @@ impl Files {
         })
     }
 
-    /// Fails if a path no longer leads to the file that was opened.
+    /// Fails if a path no longer leads to the file that was opened, or the database was overwritten.
     pub fn check(&self) -> Result<Lengths> {
         self.length(&self.identities[2], stat)?;
-        self.lengths(stat)
+        let lengths = self.lengths(stat)?;
+        match self.is_same_database().map_err(|error| from_io("read the database", error))? {
+            Some(false) => Err(self.moved(&self.database)),
+            _ => Ok(lengths),
+        }
+    }
+
+    /// Whether the open database still holds what SQLite wrote there, as far as its header shows.
+    pub fn has_same_contents(&self) -> bool {
+        matches!(self.is_same_database(), Ok(Some(true)))
+    }
+
+    /// Whether the header follows from the last one that was seen. `None` if there is no header.
+    fn is_same_database(&self) -> io::Result<Option<bool>> {
+        let mut last = lock(&self.counter);
+        let Some(header) = Header::read(self.main.file())? else { return Ok(None) };
+        let changes = header.counter.zip(*last).map_or(0, |(now, last)| now.wrapping_sub(last));
+        let is_same = header.is_wal_mode && changes < MOST_CHANGES;
+        if is_same {
+            *last = header.counter.or(*last);
+        }
+        Ok(Some(is_same))
+    }
+
+    pub fn change_counter(&self) -> u32 {
+        lock(&self.counter).unwrap_or(0)
+    }
+
+    pub fn frames_in_wal(&self) -> Result<u64> {
+        header::frames_in_wal(self.index.file()).map_err(|error| from_io("read the WAL's index", error))
+    }
+
+    /// Whether the database has lost its name, but still has another.
+    pub fn was_renamed(&self) -> bool {
+        #[cfg(unix)]
+        if self.main.file().metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::nlink(&file) == 0) {
+            return false;
+        }
+        self.length(&self.identities[0], stat).is_err()
     }
 
     /// As [`Self::check`], except that the two files which hold data are looked at every time.
@@ -79,50 +137,31 @@ impl Files {
         match stat(path) {
             Ok((found, length)) if found == *identity => Ok(length),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(from_io("look at the database", error)),
-            _ => {
-                *lock(&self.checked) = None;
-                Err(Error::FileMoved(path.clone()))
-            }
+            _ => Err(self.moved(path)),
         }
     }
 
+    fn moved(&self, path: &Path) -> Error {
+        *lock(&self.checked) = None;
+        Error::FileMoved(path.to_owned())
+    }
+
     /// Opens or creates a file in the folder of lock files, and the folder too.
-    pub fn open_in_folder(&self, name: &str) -> Result<File> {
+    pub fn open_in_folder(&self, name: &str) -> Result<Unshared<File>> {
         let path = self.folder.join(name);
         let create = || {
             match fs::create_dir(&self.folder) {
-                Ok(()) => self.share(&File::open(&self.folder), true),
+                Ok(()) => drop(File::open(&self.folder).map(|folder| share(&folder, &self.database, true))),
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 Err(error) => return Err(error),
             }
-            match private().create_new(true).open(&path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => private().open(&path),
-                created => {
-                    self.share(&created, false);
-                    created
-                }
+            match Unshared::open(|| private().create_new(true).open(&path)) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Unshared::open(|| private().open(&path)),
+                created => created.inspect(|file| share(file, &self.database, false)),
             }
         };
         create().map_err(|error| from_io(&format!("create {}", path.display()), error))
     }
-
-    /// Gives a new file the database's owner and permissions, as SQLite does for its own, so that
-    /// an operator's `sudo` does not lock the agent out. Only root can give a file away, so failure
-    /// is normal.
-    #[cfg(unix)]
-    fn share(&self, file: &io::Result<File>, is_folder: bool) {
-        use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-
-        if let (Ok(file), Ok(database)) = (file, fs::metadata(&self.database)) {
-            let mode = database.mode() & 0o666;
-            let searchable = if is_folder { (mode & 0o444) >> 2 } else { 0 };
-            let _ = file.set_permissions(fs::Permissions::from_mode(mode | searchable));
-            let _ = fchown(file, Some(database.uid()), Some(database.gid()));
-        }
-    }
-
-    #[cfg(not(unix))]
-    fn share(&self, _: &io::Result<File>, _: bool) {}
 
     pub fn check_lately(&self) -> Result<()> {
         let now = Instant::now();
@@ -132,19 +171,4 @@ impl Files {
         }
         Ok(())
     }
-}
-
-pub fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
-/// Options for writing a file that, if it is created, only its user may open.
-pub fn private() -> OpenOptions {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true);
-    options
 }

@@ -1,20 +1,17 @@
-//! Returning space, checking and copying the file.
+//! Returning space, and telling that from a file that was cut.
 
-use std::fs::{self, File};
-use std::path::Path;
+use std::fs;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
 use super::connect::pragma;
-use super::errors::{from_io, translate};
-use super::files::{self, Files};
+use super::files::Files;
 use super::owners::Owners;
 use super::sql::query;
-use super::wal::checkpoint;
+use super::wal;
 use super::writer::Writer;
 use crate::error::{Error, Result};
-use crate::model::random;
 
 /// Commits are fastest over a WAL that has already grown, so a busy one is left alone this long.
 const BUSY_WAL_LIFETIME: Duration = Duration::from_secs(60);
@@ -42,10 +39,11 @@ pub fn compact(writer: &mut Writer, owners: &Owners, now: bool) -> Result<bool> 
         Err(Error::Busy) if !now => return Ok(false),
         vacuumed => vacuumed?,
     }
+    let deadline = Instant::now() + wal::PATIENCE;
     if has_more {
-        writer.tend_wal();
+        writer.tend_wal(deadline);
     } else {
-        let truncated = writer.wal.truncate(&writer.connection);
+        let truncated = writer.files.check().and_then(|_| writer.wal.truncate(&mut writer.connection, deadline));
         writer.remember(truncated)?;
     }
     writer.lengths = writer.files.check()?;
@@ -63,40 +61,21 @@ fn is_due(writer: &Writer) -> bool {
 
 /// Another process's checkpoint shrinks the files, and so does damage. Pages that are cached would
 /// hide the damage, and commits would seem to succeed.
-pub fn explain_shrinking(writer: &Connection, files: &Files) -> Result<()> {
+pub fn explain_shrinking(writer: &Connection, files: &Files, deadline: Instant) -> Result<()> {
     let page_size = pragma::<u64>(writer, "page_size")?;
     // That other process may be at it between these reads, but not every time.
     for _ in 0..5 {
         let pages = pragma::<u64>(writer, "page_count")?;
-        let in_wal = checkpoint(writer, "NOOP")?.1.max(0) as u64;
+        let in_wal = files.frames_in_wal()?;
         let lengths = files.check()?;
         let in_file = lengths.database / page_size;
         if in_file > 0 && in_file + in_wal >= pages && lengths.wal >= in_wal * page_size {
             return Ok(());
         }
-        std::thread::sleep(Duration::from_millis(1));
+        if Instant::now() >= deadline {
+            return Err(Error::Busy);
+        }
+        std::thread::sleep(deadline.saturating_duration_since(Instant::now()).min(Duration::from_millis(1)));
     }
     Err(Error::Corrupt("a file was truncated while in use".into()))
-}
-
-/// The copy gets its name only once it is whole and on the disk.
-pub fn backup(connection: &Connection, to: &Path) -> Result<()> {
-    let failed = |error| from_io(&format!("write {}", to.display()), error);
-    if to.symlink_metadata().is_ok() {
-        return Err(Error::Invalid(format!("{} already exists; a backup never overwrites", to.display())));
-    }
-    // An absolute path cannot be mistaken for a URI.
-    let to = std::path::absolute(to).map_err(failed)?;
-    let partial = files::beside(&to, &format!(".{}.partial", random::uuid()?.simple()));
-    let file = files::private().create_new(true).open(&partial).map_err(failed)?;
-    let copy = || {
-        let name = rusqlite::types::ValueRef::Text(partial.as_os_str().as_encoded_bytes());
-        connection.execute("VACUUM INTO ?", [name]).map_err(translate)?;
-        file.sync_all().and_then(|()| fs::rename(&partial, &to)).map_err(failed)?;
-        match to.parent().filter(|_| cfg!(unix)) {
-            Some(folder) => File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed),
-            None => Ok(()),
-        }
-    };
-    copy().inspect_err(|_| drop(fs::remove_file(&partial)))
 }

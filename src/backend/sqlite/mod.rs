@@ -1,22 +1,27 @@
 //! The SQLite repository: one writing connection, a pool of readers, and a folder of lock files.
 
+mod backup;
 mod connect;
+mod disk;
 mod errors;
 mod files;
+mod header;
 mod maintain;
 mod notify;
 mod owners;
+mod recovery;
 mod sql;
 mod stat;
 mod tables;
 mod turnstile;
 mod wal;
 mod writer;
+mod xattr;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::time::{Duration, Instant};
 
 use self::connect::Readers;
 use self::files::Files;
@@ -24,9 +29,10 @@ use self::notify::Subscription;
 use self::owners::Owners;
 use self::sql::{roll_back, run};
 use self::writer::Writer;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::repository::{Limits, MessageQueueRepository, ReadTx, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
+use crate::sys::fork::Process;
 
 /// What a confirmed write survives.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -61,7 +67,7 @@ impl SqliteOptions {
         self
     }
 
-    /// Sets how long to wait for another connection's write lock before [`Error::Busy`](crate::Error::Busy).
+    /// Sets how long to wait for another connection's write lock before [`Error::Busy`].
     /// The default is 10 s, and the most is a day.
     pub fn busy_timeout(mut self, timeout: Duration) -> Self {
         self.busy_timeout = timeout.min(Duration::from_secs(24 * 60 * 60));
@@ -77,16 +83,16 @@ impl SqliteOptions {
 
     /// Opens the file.
     pub fn open(self, path: impl AsRef<Path>) -> Result<SqliteRepository> {
-        let (connection, path) = connect::open(path.as_ref(), &self)?;
-        let files = Arc::new(Files::note(path)?);
-        Ok(SqliteRepository {
+        let writer = connect::open(path.as_ref(), &self)?;
+        let files = writer.files.clone();
+        let open = Open {
             subscription: Mutex::new(None),
             readers: connect::readers(&files.database, self.busy_timeout),
-            writer: Mutex::new(Writer::new(connection, files.clone(), self)?),
+            writer: Mutex::new(writer),
             owners: Owners::new(files.clone()),
             files,
-            busy_timeout: self.busy_timeout,
-        })
+        };
+        Ok(SqliteRepository { open: Some(open), process: Process::current(), busy_timeout: self.busy_timeout })
     }
 }
 
@@ -94,16 +100,23 @@ impl SqliteOptions {
 /// other and with tables of their own.
 ///
 /// Beside `agent.db` it keeps SQLite's `-wal` and `-shm` files and a folder `agent.db-midturn` of
-/// lock files. Do not open any of them as plain files from the same process: closing one drops
-/// SQLite's locks.
+/// lock files. In a child that inherits it through `fork`, every call fails with [`Error::Forked`];
+/// open the file again there.
 pub struct SqliteRepository {
+    /// `None` only while it is dropped.
+    open: Option<Open>,
+    process: Process,
+    busy_timeout: Duration,
+}
+
+/// What belongs to the process that opened the file.
+struct Open {
     // Dropped in this order, so that the writer closes last and checkpoints.
     subscription: Mutex<Option<Subscription>>,
     readers: Readers,
     writer: Mutex<Writer>,
     owners: Owners,
     files: Arc<Files>,
-    busy_timeout: Duration,
 }
 
 impl SqliteRepository {
@@ -116,19 +129,58 @@ impl SqliteRepository {
     pub fn options() -> SqliteOptions {
         SqliteOptions::default()
     }
+
+    /// Replaces the database at `to` with a copy of `backup`, in one step. `to` need not exist.
+    ///
+    /// What was there is kept beside it, with its WAL, as `agent.db.replaced-…`. The backup is only read.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Open`] if the backup is damaged or holds no queue, or if any process has either
+    /// file open. Nothing has changed then.
+    pub fn restore(backup: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
+        backup::restore(backup.as_ref(), to.as_ref())
+    }
+
+    fn opened_here(&self) -> Result<&Open> {
+        self.open.as_ref().filter(|_| !self.process.is_parent()).ok_or(Error::Forked)
+    }
+
+    /// A connection with nothing cached, which therefore sees what is really in the file.
+    fn fresh_reader(&self) -> Result<rusqlite::Connection> {
+        let files = &self.opened_here()?.files;
+        files.check()?;
+        connect::reader(&files.database, self.busy_timeout).map_err(errors::translate)
+    }
+}
+
+impl Open {
+    /// A manager lines its writes up, so only those who use a repository without one ever wait here.
+    fn writer(&self, deadline: Instant) -> Result<MutexGuard<'_, Writer>> {
+        loop {
+            match self.writer.try_lock() {
+                Ok(writer) => return Ok(writer),
+                Err(TryLockError::Poisoned(writer)) => return Ok(writer.into_inner()),
+                Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return Err(Error::Busy),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_micros(100)),
+            }
+        }
+    }
 }
 
 impl MessageQueueRepository for SqliteRepository {
     fn read(&self, work: &mut dyn FnMut(&mut dyn ReadTx)) -> Result<()> {
-        self.files.check_lately()?;
-        let connection = self.readers.get()?;
+        let open = self.opened_here()?;
+        open.files.check_lately()?;
+        let connection = open.readers.get()?;
         run(&connection, "BEGIN", ())?;
-        tables::read(&connection, &self.owners, work);
+        tables::read(&connection, &open.owners, work);
         roll_back(&connection)
     }
 
     fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
-        lock(&self.writer).transact(plan, &self.owners, work)
+        let open = self.opened_here()?;
+        open.writer(plan.deadline)?.transact(plan, &open.owners, work)
     }
 
     fn limits(&self) -> Limits {
@@ -136,12 +188,14 @@ impl MessageQueueRepository for SqliteRepository {
     }
 
     fn subscribe(&self, on_change: Waker) -> Result<()> {
-        *lock(&self.subscription) = Some(Subscription::start(&self.files.folder, self.readers.clone(), on_change)?);
+        let open = self.opened_here()?;
+        *lock(&open.subscription) = Some(Subscription::start(&open.files, open.readers.clone(), on_change)?);
         Ok(())
     }
 
     fn compact(&self, now: bool) -> Result<bool> {
-        maintain::compact(&mut lock(&self.writer), &self.owners, now)
+        let open = self.opened_here()?;
+        maintain::compact(&mut lock(&open.writer), &open.owners, now)
     }
 
     fn check(&self) -> Result<Vec<String>> {
@@ -149,20 +203,23 @@ impl MessageQueueRepository for SqliteRepository {
     }
 
     fn backup(&self, to: &Path) -> Result<()> {
-        maintain::backup(&self.fresh_reader()?, to)
+        backup::backup(&self.fresh_reader()?, self.opened_here()?.files.change_counter(), to)
     }
 }
 
-impl SqliteRepository {
-    /// A connection with nothing cached, which therefore sees what is really in the file.
-    fn fresh_reader(&self) -> Result<rusqlite::Connection> {
-        self.files.check()?;
-        connect::connection(&self.files.database, self.busy_timeout).map_err(errors::translate)
+impl Drop for SqliteRepository {
+    fn drop(&mut self) {
+        if self.process.is_parent() {
+            // Closing would checkpoint, and delete files that the parent still uses.
+            std::mem::forget(self.open.take());
+        }
     }
 }
 
 impl fmt::Debug for SqliteRepository {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SqliteRepository").field("path", &self.files.database).finish_non_exhaustive()
+        let mut fields = f.debug_struct("SqliteRepository");
+        self.open.iter().fold(&mut fields, |fields, open| fields.field("path", &open.files.database));
+        fields.finish_non_exhaustive()
     }
 }

@@ -5,33 +5,42 @@
 //! with another loses nothing.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use notify::{Config, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::connect::Readers;
+use super::disk;
 use super::files::Files;
 use super::owners::{is_locked, is_owner_file};
 use super::tables::Cursor;
 use crate::error::{Error, Result};
 use crate::repository::Waker;
 use crate::sync::lock;
+use crate::sys::fork::Unshared;
 
-pub struct Bell(File);
+const BELL: &str = "bell";
+
+pub struct Bell {
+    file: Unshared<File>,
+    path: PathBuf,
+}
 
 impl Bell {
     pub fn open(files: &Files) -> Result<Self> {
-        files.open_in_folder("bell").map(Self)
+        Ok(Self { file: files.open_in_folder(BELL)?, path: files.folder.join(BELL) })
     }
 
     /// If this fails, waiters find the change when they next look by themselves.
     pub fn ring(&self) {
-        #[cfg(unix)]
-        let _ = std::os::unix::fs::FileExt::write_at(&self.0, b"!", 0);
-        #[cfg(windows)]
-        let _ = std::os::windows::fs::FileExt::seek_write(&self.0, b"!", 0);
+        let _ = if cfg!(target_os = "linux") {
+            disk::write_at(&self.file, b"!", 0)
+        } else {
+            // macOS and Windows tell watchers of a write only once its file is closed.
+            disk::private().open(&self.path).and_then(|file| disk::write_at(&file, b"!", 0))
+        };
     }
 }
 
@@ -42,24 +51,29 @@ pub struct Subscription {
 }
 
 struct Listener {
+    files: Arc<Files>,
     readers: Readers,
     on_change: Waker,
     cursor: Cursor,
 }
 
 impl Subscription {
-    pub fn start(folder: &Path, readers: Readers, on_change: Waker) -> Result<Self> {
+    pub fn start(files: &Arc<Files>, readers: Readers, on_change: Waker) -> Result<Self> {
         let cursor = Cursor::at_end(&*readers.get()?)?;
-        let listener = Arc::new(Mutex::new(Some(Listener { readers, on_change, cursor })));
+        let listener = Arc::new(Mutex::new(Some(Listener { files: files.clone(), readers, on_change, cursor })));
         let shared = listener.clone();
         let handler = move |event| {
             if let Some(listener) = lock(&shared).as_mut() {
                 listener.hear(event);
             }
         };
-        let config = Config::default().with_event_kinds(EventKindMask::MODIFY_DATA | EventKindMask::ACCESS_CLOSE);
+        // These are the writes, and the closing of files that were open for writing, so reading the
+        // folder wakes nobody. Other systems do not always say what kind of change they saw.
+        let kinds = EventKindMask::MODIFY_DATA | EventKindMask::ACCESS_CLOSE;
+        let config =
+            Config::default().with_event_kinds(if cfg!(target_os = "linux") { kinds } else { EventKindMask::CORE });
         let mut watcher = RecommendedWatcher::new(handler, config).map_err(Error::storage)?;
-        watcher.watch(folder, RecursiveMode::NonRecursive).map_err(Error::storage)?;
+        watcher.watch(&files.folder, RecursiveMode::NonRecursive).map_err(Error::storage)?;
         Ok(Self { _watcher: watcher, listener })
     }
 }
@@ -80,7 +94,8 @@ impl Listener {
                 None
             }
             Ok(event) if !event.need_rescan() => {
-                self.readers.get().and_then(|reader| self.cursor.advance(&reader)).ok().flatten()
+                let reader = self.files.check_lately().and_then(|()| self.readers.get());
+                reader.and_then(|reader| self.cursor.advance(&reader)).ok().flatten()
             }
             _ => None,
         };

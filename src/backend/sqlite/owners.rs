@@ -1,5 +1,5 @@
 //! An owner is alive exactly as long as it holds the lock on its file. The operating system drops
-//! that lock when the process dies, and child programs do not inherit it.
+//! that lock when the process dies, and no child inherits it.
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
@@ -11,6 +11,7 @@ use super::files::Files;
 use crate::error::Result;
 use crate::repository::OwnerId;
 use crate::sync::lock;
+use crate::sys::fork::Unshared;
 
 const PREFIX: &str = "owner-";
 
@@ -22,7 +23,7 @@ pub struct Owners {
 struct Held {
     id: OwnerId,
     path: PathBuf,
-    file: File,
+    file: Unshared<File>,
 }
 
 impl Owners {
@@ -39,11 +40,16 @@ impl Owners {
             return Ok(held.id);
         }
         self.sweep();
-        let id = OwnerId::random()?;
-        let file = self.files.open_in_folder(&name(id))?;
-        file.lock().map_err(|error| from_io("lock the owner's file", error))?;
-        *own = Some(Held { id, path: self.files.folder.join(name(id)), file });
-        Ok(id)
+        loop {
+            let id = OwnerId::random()?;
+            let file = self.files.open_in_folder(&name(id))?;
+            match file.try_lock() {
+                Ok(()) => return Ok(own.insert(Held { id, path: self.files.folder.join(name(id)), file }).id),
+                // Somebody is probing the new file. Taking another is sure not to wait.
+                Err(TryLockError::WouldBlock) => {}
+                Err(TryLockError::Error(error)) => return Err(from_io("lock the owner's file", error)),
+            }
+        }
     }
 
     pub fn is_alive(&self, owner: OwnerId) -> bool {
@@ -83,7 +89,7 @@ pub fn is_locked(path: &Path) -> bool {
 impl Drop for Held {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
-        // Closing is not enough while a child between fork and exec shares the file.
+        // Closing is not enough while a child between `vfork` and `exec` shares the file.
         let _ = self.file.unlock();
     }
 }

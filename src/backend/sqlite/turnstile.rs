@@ -12,12 +12,13 @@ use std::time::{Duration, Instant};
 use super::files::Files;
 use crate::error::{Error, Result};
 use crate::sync::lock;
+use crate::sys::fork::Unshared;
 
 /// How long a writer may go on committing before it looks whether others wait.
 const SLICE: Duration = Duration::from_millis(1);
 
 pub struct Turnstile {
-    waiting: File,
+    waiting: Unshared<File>,
     slice_began: Mutex<Option<Instant>>,
 }
 
@@ -39,22 +40,25 @@ impl Turnstile {
                 done => return done,
             }
         }
-        let started = Instant::now();
+        let (started, mut is_waiting) = (Instant::now(), false);
         let result = loop {
-            let _ = self.waiting.try_lock_shared();
-            let waited = started.elapsed();
+            // Windows stacks shared locks, and one unlock would release only the first.
+            is_waiting = is_waiting || self.waiting.try_lock_shared().is_ok();
             // Those who have waited longer try more often, until it is plainly a long wait.
-            sleep(Duration::from_micros(match waited.as_millis() {
+            let pause = Duration::from_micros(match started.elapsed().as_millis() {
                 0..3 => 500,
                 3..100 => 150,
                 _ => 2000,
-            }));
+            });
+            sleep(pause.min(deadline.saturating_duration_since(Instant::now())));
             match try_lock() {
                 Err(Error::Busy) if Instant::now() < deadline => {}
                 done => break done,
             }
         };
-        let _ = self.waiting.unlock();
+        if is_waiting {
+            let _ = self.waiting.unlock();
+        }
         *slice_began = Some(Instant::now());
         result
     }

@@ -1,30 +1,37 @@
-//! Keeping the WAL short. SQLite's own checkpoints never wait for readers, so readers that always
-//! overlap would let it grow for ever.
+//! Checkpoints, which keep the WAL short.
+//!
+//! SQLite's own never wait for readers, so readers that always overlap would let the WAL grow for
+//! ever. They also run beside other connections' commits, which before SQLite 3.51.3 can corrupt
+//! the file. Those here copy pages only under the write lock, and the one that SQLite makes at the
+//! last close excludes every other connection.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode, InterruptHandle};
 
 use super::connect::pragma;
 use super::errors::translate;
-use super::sql::query;
 use crate::error::Result;
 
-/// The WAL is checkpointed at this size. From four times that, the checkpoint waits for readers,
-/// and a file that grew larger is cut back.
+/// The WAL is checkpointed at this size. A file that grew to four times that is cut back.
 const CHECKPOINT_BYTES: i32 = 2 << 20;
 
 /// How long a checkpoint may hold writers up while it waits for readers.
-const PATIENCE: Duration = Duration::from_millis(10);
+pub const PATIENCE: Duration = Duration::from_millis(10);
 
 pub struct Wal {
     /// Its length in pages after this connection's last commit.
     pages: Arc<AtomicI32>,
+    /// That length when it was last looked at.
+    seen: i32,
     step: i32,
-    /// The length at which to wait for readers next.
-    insist_at: i32,
+    /// The length at which to checkpoint next.
+    due_at: i32,
+    /// Whether the WAL may have started again since this connection last wrote page 1 to it.
+    pub needs_stamp: bool,
     pub truncated: Instant,
 }
 
@@ -40,45 +47,98 @@ impl Wal {
             Ok(())
         };
         connection.wal_hook(Some(hook)).map_err(translate)?;
-        Ok(Self { pages, step, insist_at: 4 * step, truncated: Instant::now() })
+        Ok(Self { pages, seen: 0, step, due_at: step, needs_stamp: true, truncated: Instant::now() })
     }
 
-    pub fn keep_short(&mut self, connection: &Connection) -> Result<()> {
+    /// Notes what the last commit made of the WAL, and says whether a checkpoint is due.
+    pub fn is_due(&mut self) -> bool {
         let pages = self.pages.swap(0, Ordering::Relaxed);
-        if pages >= self.insist_at {
+        if (1..=self.seen).contains(&pages) {
+            (self.needs_stamp, self.due_at) = (true, self.step);
+        }
+        self.seen = if pages > 0 { pages } else { self.seen };
+        pages >= self.due_at
+    }
+
+    /// Checkpoints, so that the next commit starts the WAL again.
+    pub fn restart(&mut self, connection: &mut Connection, deadline: Instant) -> Result<()> {
+        // After a huge transaction, its own caller pays for giving the space back, not the next.
+        let mode = if self.seen > 8 * self.step { "TRUNCATE" } else { "RESTART" };
+        if checkpoint(connection, mode, deadline)? {
+            (self.seen, self.needs_stamp, self.due_at) = (0, true, self.step);
+        } else {
             // A reader that outlasts this is tried again later, not at every commit.
-            // After a huge transaction, its own caller pays for giving the space back, not the next.
-            let restarted = insist(connection, if pages > 8 * self.step { "TRUNCATE" } else { "RESTART" })?;
-            self.insist_at = if restarted { 4 * self.step } else { pages.saturating_add(self.step) };
-        } else if pages >= self.step {
-            checkpoint(connection, "PASSIVE")?;
-        } else if pages > 0 {
-            self.insist_at = 4 * self.step;
+            self.due_at = self.seen.saturating_add(self.step / 2);
         }
         Ok(())
     }
 
-    /// Empties the WAL, and with it the last copy of erased text. False if a reader was in the way.
-    pub fn truncate(&mut self, connection: &Connection) -> Result<bool> {
-        let truncated = insist(connection, "TRUNCATE")?;
-        if truncated {
-            self.truncated = Instant::now();
+    /// Empties the WAL, and with it the last copy of erased text, unless another connection is in the way.
+    pub fn truncate(&mut self, connection: &mut Connection, deadline: Instant) -> Result<()> {
+        if checkpoint(connection, "TRUNCATE", deadline)? {
+            (self.seen, self.needs_stamp, self.due_at, self.truncated) = (0, true, self.step, Instant::now());
         }
-        Ok(truncated)
+        Ok(())
     }
 }
 
-/// Copies what it can while others write, and only then waits for them.
-fn insist(connection: &Connection, mode: &str) -> Result<bool> {
-    checkpoint(connection, "PASSIVE")?;
-    connection.busy_timeout(PATIENCE).map_err(translate)?;
-    let result = checkpoint(connection, mode);
-    connection.busy_timeout(Duration::ZERO).map_err(translate)?;
-    Ok(result?.0)
+/// Writes page 1 as it is, in the open transaction. That puts the change counter into the WAL, by
+/// which `header` tells whether the WAL fits a database.
+pub fn stamp(connection: &Connection) -> Result<()> {
+    let version = pragma::<i32>(connection, "user_version")?;
+    connection.pragma_update(None, "user_version", version).map_err(translate)
 }
 
-/// Whether the checkpoint got its way, and how many pages the WAL has.
-pub fn checkpoint(connection: &Connection, mode: &str) -> Result<(bool, i64)> {
-    let read = |row: &rusqlite::Row<'_>| row.get(0).ok().map(|busy: bool| !busy).zip(row.get(1).ok());
-    Ok(query(connection, &format!("PRAGMA wal_checkpoint({mode})"), (), |row| Ok(read(row)))?.pop().unwrap_or_default())
+thread_local! {
+    /// The checkpoint that this thread runs, and its deadline. A busy handler is a plain function.
+    static RUNNING: RefCell<Option<(InterruptHandle, Instant)>> = const { RefCell::new(None) };
+}
+
+/// Checkpoints in a mode that takes the write lock, and says whether that was done by `deadline`.
+pub fn checkpoint(connection: &mut Connection, mode: &str, deadline: Instant) -> Result<bool> {
+    connection.busy_handler(Some(wait_or_interrupt as fn(i32) -> bool)).map_err(translate)?;
+    RUNNING.set(Some((connection.get_interrupt_handle(), deadline)));
+    let was_busy = connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), (), |row| row.get::<_, bool>(0));
+    RUNNING.set(None);
+    connection.busy_timeout(Duration::ZERO).map_err(translate)?;
+    match was_busy {
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) => Ok(false),
+        was_busy => Ok(!was_busy.map_err(translate)?),
+    }
+}
+
+/// When a busy handler gives up on the write lock, SQLite checkpoints without it. The interrupt
+/// stops it before the first page.
+fn wait_or_interrupt(_: i32) -> bool {
+    RUNNING.with_borrow(|running| {
+        let Some((connection, deadline)) = running else { return false };
+        let left = deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() {
+            connection.interrupt();
+        }
+        std::thread::sleep(left.min(Duration::from_micros(100)));
+        !left.is_zero()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_copies_nothing_while_another_connection_writes() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.db");
+        let [mut ours, other] = [(); 2].map(|()| Connection::open(&path).unwrap());
+        ours.execute_batch("PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT zeroblob(50000)").unwrap();
+        let length = || path.metadata().unwrap().len();
+        let before = length();
+
+        other.execute_batch("BEGIN IMMEDIATE").unwrap();
+        assert!(!checkpoint(&mut ours, "RESTART", Instant::now() + PATIENCE).unwrap());
+        assert_eq!(length(), before);
+        other.execute_batch("COMMIT").unwrap();
+        assert!(checkpoint(&mut ours, "RESTART", Instant::now()).unwrap());
+        assert!(length() > before);
+    }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 
 use super::errors::translate;
 use super::files::{Files, Lengths};
@@ -12,7 +13,7 @@ use super::owners::Owners;
 use super::sql::{roll_back, run};
 use super::tables::{self, Fence, Written};
 use super::turnstile::Turnstile;
-use super::wal::Wal;
+use super::wal::{self, Wal};
 use super::{Durability, SqliteOptions, maintain};
 use crate::error::{Error, Result};
 use crate::repository::{Commit, WritePlan, WriteTx};
@@ -66,7 +67,7 @@ impl Writer {
         if written == Written::CommitAndNotify {
             self.bell.ring();
         }
-        self.tend_wal();
+        self.tend_wal(plan.deadline);
         Ok(())
     }
 
@@ -77,21 +78,31 @@ impl Writer {
         deadline: Instant,
         work: impl FnOnce(&mut Self) -> Result<bool>,
     ) -> Result<()> {
-        let begun = self.turnstile.clone().pass(deadline, || self.try_begin(syncs));
-        let result = begun.and_then(|()| match work(self)? {
-            // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
-            true => run(&self.connection, "COMMIT -- midturn", ()).map(drop),
-            false => Ok(()),
-        });
+        let begun = self.turnstile.clone().pass(deadline, || self.try_begin(syncs, deadline));
+        let result = begun.and_then(|()| if work(self)? { self.commit() } else { Ok(()) });
         let rolled_back = roll_back(&self.connection);
         self.remember(result.and(rolled_back))
     }
 
-    /// The commit before this is safe in the WAL, so a failure here is not its caller's.
-    pub fn tend_wal(&mut self) {
-        let result = self.wal.keep_short(&self.connection);
-        if let Err(error) = self.remember(result) {
-            tracing::warn!(%error, "a checkpoint failed");
+    fn commit(&mut self) -> Result<()> {
+        if self.wal.needs_stamp {
+            wal::stamp(&self.connection)?;
+        }
+        // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
+        run(&self.connection, "COMMIT -- midturn", ())?;
+        self.wal.needs_stamp = false;
+        Ok(())
+    }
+
+    /// Checkpoints if that is due. The commit before it is safe in the WAL, so a failure here is
+    /// not its caller's.
+    pub fn tend_wal(&mut self, deadline: Instant) {
+        if self.wal.is_due() {
+            let deadline = deadline.min(Instant::now() + wal::PATIENCE);
+            let result = self.files.check().and_then(|_| self.wal.restart(&mut self.connection, deadline));
+            if let Err(error) = self.remember(result) {
+                tracing::warn!(%error, "a checkpoint failed");
+            }
         }
     }
 
@@ -104,13 +115,14 @@ impl Writer {
     }
 
     /// Fails unless the files are fit to be written.
-    fn check_files(&mut self) -> Result<()> {
+    fn check_files(&mut self, deadline: Instant) -> Result<()> {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
         let checked = self.files.check_before_write().and_then(|now| {
             if now.database < self.lengths.database || now.wal < self.lengths.wal {
-                maintain::explain_shrinking(&self.connection, &self.files)?;
+                maintain::explain_shrinking(&self.connection, &self.files, deadline)?;
+                self.wal.needs_stamp = true;
             }
             self.lengths = now;
             Ok(())
@@ -118,8 +130,12 @@ impl Writer {
         self.remember(checked)
     }
 
-    fn try_begin(&mut self, syncs: bool) -> Result<()> {
-        self.check_files()?;
+    fn try_begin(&mut self, syncs: bool, deadline: Instant) -> Result<()> {
+        self.check_files(deadline)?;
+        if self.wal.needs_stamp {
+            // SQLite raises the change counter only from a page 1 that it has read afresh.
+            self.connection.execute_batch("PRAGMA shrink_memory").map_err(translate)?;
+        }
         if self.syncs != syncs {
             // In WAL mode, NORMAL still syncs around checkpoints, so a power cut damages nothing.
             let sql = if syncs { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" };
@@ -127,5 +143,20 @@ impl Writer {
             self.syncs = syncs;
         }
         run(&self.connection, "BEGIN IMMEDIATE -- midturn", ()).map(drop)
+    }
+}
+
+impl Drop for Writer {
+    /// SQLite's closing checkpoint goes by the file's name, so it would write into a file that was
+    /// overwritten, and it skips one that was renamed.
+    fn drop(&mut self) {
+        if !self.files.has_same_contents() {
+            let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        } else if self.files.was_renamed() && !matches!(self.broken, Some(Error::SyncFailed | Error::Corrupt(_))) {
+            let deadline = Instant::now() + self.options.busy_timeout.min(Duration::from_secs(1));
+            if !matches!(wal::checkpoint(&mut self.connection, "TRUNCATE", deadline), Ok(true)) {
+                tracing::warn!(wal = %self.files.wal.display(), "the database was renamed, and still needs this WAL");
+            }
+        }
     }
 }
