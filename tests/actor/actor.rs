@@ -1,5 +1,11 @@
 //! The other process of the tests: `test-actor LOCATION ROLE [ARGUMENT...]`. LOCATION is a SQLite
 //! file or a PostgreSQL URL. It reports on standard output, and takes its cues from standard input.
+//! In every role but `script`, a thread keeps reading all the files in the folder of a SQLite file.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[cfg(unix)]
+mod script;
 
 use std::io::stdin;
 use std::path::Path;
@@ -28,6 +34,10 @@ fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let (location, role) = (arguments[0], &arguments[1..]);
+    #[cfg(unix)]
+    if let ["script", socket] = role {
+        return script::serve(location, socket);
+    }
     if let ["tool"] | ["crowd", _] | ["fill"] = role {
         println!("ready");
         if !cue() || role == ["tool"] {
@@ -37,6 +47,8 @@ fn main() -> Result<()> {
     let builder =
         MessageQueueManager::builder().reap_every(matches!(role, ["agent", _]).then_some(Duration::from_millis(5)));
     let is_postgres = location.starts_with("postgresql:");
+    let folder = Path::new(location).parent().filter(|_| !is_postgres);
+    let _searching = folder.map(common::keep_searching);
     let queue = match role {
         _ if is_postgres => builder.build(PostgresRepository::connect(location)?)?,
         ["abort", when, commit] => {

@@ -1,6 +1,9 @@
 //! What every test binary may use, though not each uses all of it.
 #![allow(dead_code)]
 
+use std::fs;
+use std::path::Path;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 /// Long enough never to be reached unless something is wrong.
@@ -24,4 +27,24 @@ pub fn setting(name: &str, default: u64) -> u64 {
     let value = std::env::var(name).map_or(default, |value| value.parse().unwrap());
     println!("{name}={value}");
     value
+}
+
+/// Reads every file under `folder`, as an agent's search tool does.
+pub fn search(folder: &Path) {
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if fs::read(&path).is_err() {
+            search(&path);
+        }
+    }
+}
+
+/// Keeps searching `folder` on another thread, until the result is dropped.
+pub fn keep_searching(folder: &Path) -> Sender<()> {
+    let (folder, (sender, stop)) = (folder.to_owned(), channel());
+    std::thread::spawn(move || {
+        while stop.recv_timeout(Duration::from_millis(1)) == Err(RecvTimeoutError::Timeout) {
+            search(&folder);
+        }
+    });
+    sender
 }

@@ -3,14 +3,16 @@
 use fastrand::Rng;
 use midturn::{ContextId, Durability, QueuedInput};
 
-use crate::common::setting;
+use crate::common::{keep_searching, setting};
 use crate::image::Image;
 use crate::shim::{Disk, Step};
 use crate::workload::{Agent, broken_promise, open};
 
-/// Four threads and two owners, from the creation of the file through three closings of it.
+/// Four threads and two owners, from the creation of the file through three closings of it. One
+/// more thread keeps reading the files.
 fn record(durability: Durability, random: &mut Rng) -> Vec<Step> {
     let disk = Disk::new();
+    let _searching = keep_searching(disk.file().parent().unwrap());
     for _ in 0..3 {
         let queues = [(); 2].map(|()| open(&disk.file(), durability).unwrap());
         std::thread::scope(|scope| {

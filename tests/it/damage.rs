@@ -9,7 +9,6 @@ use midturn::{Error, MessageQueueManager, Priority, SqliteRepository};
 
 use crate::support::*;
 
-/// From another process, since closing a file here would drop this one's SQLite locks.
 fn shell(place: &Place, script: &str) {
     finish(Command::new("sh").current_dir(place.folder.path()).args(["-c", script]), b"").ok();
 }

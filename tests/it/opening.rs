@@ -120,3 +120,77 @@ mod unix {
         assert_eq!(texts(&place.open().snapshot().unwrap()), ["a"]);
     }
 }
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_system_without_statx_opens_the_file() {
+        for errno in [libc::ENOSYS, libc::EPERM] {
+            let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+            let mut filter = [
+                step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+                step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_statx as u32, 1),
+                step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
+                step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+            ];
+            let place = Place::new();
+            let mut command = place.command("enqueue --context main a");
+            // SAFETY: the closure only makes two system calls, and the filter outlives them.
+            unsafe {
+                command.pre_exec(move || {
+                    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+                    libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+                    match libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) {
+                        0 => Ok(()),
+                        _ => Err(std::io::Error::last_os_error()),
+                    }
+                })
+            };
+            finish(&mut command, b"").ok();
+            assert_eq!(texts(&place.open().snapshot().unwrap()), ["a"]);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs unshare and user namespaces"]
+    fn opening_on_a_full_disk_says_so_and_works_once_there_is_room() {
+        let fillers = ["cat /dev/zero > filler", "n=0; while touch filler$((n += 1)); do :; done"];
+        for (before, fill) in ["", "enqueue"].into_iter().flat_map(|before| fillers.map(|fill| (before, fill))) {
+            let script = format!(
+                r#"enqueue() {{ "$0" --db agent.db enqueue --context main a; }}
+                mount -t tmpfs -o size=1m,nr_inodes=30 none "$1" && cd "$1" || exit 9
+                {before}
+                ({fill}) 2> /dev/null
+                enqueue && exit 8
+                rm filler* && enqueue"#
+            );
+            let place = Place::new();
+            let mut command = Command::new("unshare");
+            command.args(["-rm", "sh", "-c", &script, env!("CARGO_BIN_EXE_midturn")]).arg(place.folder.path());
+            finish(&mut command, b"").fails(0, "the disk is full");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root or sudo, to act as two users"]
+    fn the_claim_of_a_killed_consumer_returns_to_another_user_of_the_group() {
+        let (place, tools) = (Place::new(), Place::new());
+        put(&place.open(), "a");
+        fs::remove_dir_all(place.beside("-midturn")).unwrap();
+        // The program is copied because other users may not be able to reach the build folder. The
+        // first consumer's command kills it.
+        let script = r#"cp "$1" "$2/midturn" && chmod 755 "$2" && chgrp 60000 . agent.db && chmod g+rwX . agent.db || exit
+            as() { user=$1; shift; setpriv --reuid $user --regid $user --groups 60000 "$@"; }
+            as 60001 "$2/midturn" --db agent.db drain --context main -- sh -c 'kill -KILL $PPID'
+            as 60002 "$2/midturn" --db agent.db drain --context main --json
+            rm -r ./*"#;
+        let mut command = Command::new(if unprivileged().is_some() { "env" } else { "sudo" });
+        command.args(["sh", "-c", script, "sh", env!("CARGO_BIN_EXE_midturn")]).arg(tools.folder.path());
+        assert_eq!(finish(command.current_dir(place.folder.path()), b"").field("text"), ["a"]);
+    }
+}

@@ -11,10 +11,9 @@ fn length(place: &Place, suffix: &str) -> u64 {
     place.beside(suffix).metadata().map_or(0, |file| file.len())
 }
 
-/// Both files, read by another process so that this one keeps its locks.
+/// The database and its WAL.
 fn contents(place: &Place) -> String {
-    let output = std::process::Command::new("cat").arg(&place.file).arg(place.beside("-wal")).output().unwrap();
-    String::from_utf8_lossy(&output.stdout).into()
+    String::from_utf8_lossy(&["", "-wal"].map(|suffix| fs::read(place.beside(suffix)).unwrap()).concat()).into()
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! What the tests share.
 
 mod process;
+#[cfg(target_os = "linux")]
+mod script;
 mod server;
 
 use std::path::PathBuf;
@@ -10,6 +12,8 @@ use midturn::rusqlite::Connection;
 use midturn::{Claim, ContextId, Filter, MessageQueueManager, Priority, QueuedInput, Uuid};
 
 pub use self::process::{Finished, Process, example, finish};
+#[cfg(target_os = "linux")]
+pub use self::script::Script;
 #[cfg(unix)]
 pub use self::server::unprivileged;
 pub use self::server::{PASSWORD, Server};
