@@ -23,6 +23,7 @@ impl Server {
         }
         let initdb = "-D data -U midturn -E UTF8 --no-locale --no-sync --auth scram-sha-256 --pwfile password";
         server.run("initdb", initdb.split(' ')).unwrap();
+        server.append_settings("unix_socket_directories = ''");
         // Another test can take a free port between this look and the server's start.
         for _ in 0..5 {
             server.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -50,8 +51,35 @@ impl Server {
         self.try_up().unwrap();
     }
 
+    pub fn data_folder(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    /// Writes a file into the data folder, for the server's eyes only.
+    pub fn install(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let file = self.data_folder().join(name);
+        std::fs::write(&file, contents).unwrap();
+        #[cfg(unix)]
+        {
+            std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+            std::os::unix::fs::chown(&file, unprivileged(), unprivileged()).unwrap();
+        }
+    }
+
+    /// Restarts it with more lines in `postgresql.conf`.
+    pub fn restart_with(&self, settings: &str) {
+        self.run("pg_ctl", ["-D", "data", "-m", "fast", "stop"]).unwrap();
+        self.append_settings(settings);
+        self.up();
+    }
+
+    fn append_settings(&self, settings: &str) {
+        let old = std::fs::read_to_string(self.data_folder().join("postgresql.conf")).unwrap();
+        self.install("postgresql.conf", format!("{old}{settings}\n"));
+    }
+
     fn try_up(&self) -> Result<(), String> {
-        let options = format!("-c listen_addresses=127.0.0.1 -c unix_socket_directories= -c port={}", self.port);
+        let options = format!("-c listen_addresses=127.0.0.1 -c port={}", self.port);
         self.run("pg_ctl", ["-D", "data", "-l", "log", "-o", &options, "start"])
     }
 
