@@ -53,6 +53,7 @@ fn a_setting_that_cannot_be_honoured_is_refused_by_name() {
     let url = |query| url_of_ports(&[silent.local_addr().unwrap().port()], query);
     for (query, refusal) in [
         ("sslmode=verify_full", "sslmode (or PGSSLMODE) must be one of"),
+        ("sslmode=", "sslmode (or PGSSLMODE) must be one of"),
         ("sslmode=verify-full", "no root certificate"),
         ("sslmode=require&sslrootcert=/nonexistent/root.crt", "cannot read /nonexistent/root.crt"),
         ("sslmode=require&sslcrl=/nonexistent/root.crl", "no root certificate"),

@@ -38,7 +38,6 @@ fn each_mode_checks_what_it_does_in_libpq() {
     for (mode, outcomes) in [
         ("disable", ["plain"; 4]),
         ("allow", ["plain"; 4]),
-        ("", [TLS, TLS, "plain", TLS]),
         ("prefer", [TLS, TLS, "plain", TLS]),
         ("require", [TLS, TLS, REFUSED, TLS]),
         ("verify-ca", ["no root certificate", TLS, REFUSED, TLS]),
@@ -49,6 +48,7 @@ fn each_mode_checks_what_it_does_in_libpq() {
         }
     }
     let url = format!("{}?sslmode=verify-full&sslrootcert={root}", server.url());
+    expect(&server.url(), &[], TLS);
     expect(&url, &[], WRONG_NAME);
     expect(&url.replace("127.0.0.1", "localhost"), &[], TLS);
     expect(&pairs(&server, "localhost", "channel_binding=require"), &[], TLS);

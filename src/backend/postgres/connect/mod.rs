@@ -7,6 +7,8 @@ mod fork;
 mod hosts;
 mod link;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod verify;
 

@@ -65,8 +65,9 @@ impl Settings {
                 parameters.insert(key.into(), value);
             }
         }
-        // An empty value hides the variable, and stands for the default.
-        parameters.retain(|_, value| !value.is_empty());
+        // An empty value hides the variable, and stands for the default. These two are kept and
+        // then refused, as in libpq, since their defaults protect less than the variable might.
+        parameters.retain(|key, value| !value.is_empty() || key == "sslmode" || key == "channel_binding");
 
         if let Some(key) = UNSUPPORTED.iter().find(|key| parameters.contains_key(**key)) {
             return Err(Error::Invalid(format!("{} is not supported", name(key))));
