@@ -1,0 +1,264 @@
+-- Format version 2. Only the views midturn_pending, midturn_status, midturn_history and
+-- midturn_contexts are public. Times are milliseconds since the Unix epoch.
+--
+-- A process of format 1 may still be running. Each of its writes begins by locking
+-- midturn_settings, so it waits here, and then fails because that table is gone.
+ALTER TABLE midturn_settings RENAME TO midturn_policy;
+
+DROP TRIGGER midturn_on_total_cap ON midturn_policy;
+DROP TRIGGER midturn_on_hand_edit ON midturn_inputs;
+DROP TRIGGER midturn_on_truncate ON midturn_inputs;
+DROP FUNCTION midturn_count, midturn_count_all, midturn_count_row;
+
+ALTER TABLE midturn_policy
+    ADD retry_for_ms bigint NOT NULL DEFAULT 3600000 CHECK (retry_for_ms >= 0),
+    -- Every change of this row raises it. A write is applied only if it is what the writer read.
+    ADD revision bigint NOT NULL DEFAULT 0;
+-- Below zero, `live` is unknown and is counted when it is read.
+UPDATE midturn_policy SET live = -1;
+
+ALTER TABLE midturn_inputs RENAME size TO bytes;
+ALTER TABLE midturn_inputs
+    -- The server parses every check again for each statement, so only edits by hand are checked, below.
+    DROP CONSTRAINT midturn_inputs_check, DROP CONSTRAINT midturn_inputs_context_id_check,
+    DROP CONSTRAINT midturn_inputs_source_check, DROP CONSTRAINT midturn_inputs_ttl_ms_check,
+    DROP CONSTRAINT midturn_inputs_priority_check, DROP CONSTRAINT midturn_inputs_state_check,
+    DROP CONSTRAINT midturn_inputs_deliveries_check, DROP CONSTRAINT midturn_inputs_failures_check,
+    DROP CONSTRAINT midturn_inputs_size_check,
+    -- With `owner`, this identifies the hand-out of a claimed row.
+    ADD token bigint,
+    -- The turn that the row was last handed to.
+    ADD turn_id bigint,
+    ADD crashes bigint NOT NULL DEFAULT 0,
+    ADD failing_since bigint,
+    ADD retry_at bigint,
+    -- These are reserved for authors, modes, due times, moves within a tier and coalescing.
+    ADD author text,
+    ADD mode bigint,
+    ADD due_at bigint,
+    ADD position bigint,
+    ADD coalescing_key text;
+
+CREATE INDEX midturn_inputs_by_context_expiry ON midturn_inputs (context_id, (expires_at + 0), sequence)
+    WHERE expires_at IS NOT NULL AND state = 'pending';
+
+CREATE TABLE midturn_context_rows (
+    context_id     text COLLATE "C" PRIMARY KEY,
+    -- Every change of the context or of one of its inputs sets a new version, which locks this row.
+    version        bigint NOT NULL DEFAULT 0,
+    -- NULL counts are unknown, and are counted when they are read.
+    pending        bigint DEFAULT 0,
+    claimed        bigint DEFAULT 0,
+    -- No pending input expires before this time.
+    next_expiry    bigint,
+    paused         text,
+    -- The turn that has begun and has not finished.
+    turn_id        bigint,
+    owed_since     bigint,
+    command        bigint,
+    errors         bigint,
+    crashes        bigint,
+    failing_since  bigint,
+    last_error     text,
+    -- The attempt at that turn which is running now.
+    owner          bigint,
+    token          bigint,
+    running_since  bigint,
+    stopped        bigint,
+    -- The back-off or suspension that the next turn waits for.
+    delayed_since  bigint,
+    delayed_until  bigint,
+    is_back_off    boolean,
+    input_retry_at bigint,
+    -- The place in the ready queue. Lanes 0 to 2 are the priorities, and lane 3 waits for a time.
+    lane           bigint,
+    ticket         bigint
+) WITH (fillfactor = 50);
+
+-- A worker's search takes whichever of the first two has less to pass over. Their expressions
+-- differ so that each search matches one of them only.
+CREATE INDEX midturn_ready_by_ticket ON midturn_context_rows (lane, ticket) WHERE lane IS NOT NULL;
+CREATE INDEX midturn_ready_by_context ON midturn_context_rows ((lane + 0), context_id) WHERE lane + 0 IS NOT NULL;
+CREATE INDEX midturn_context_rows_by_delay ON midturn_context_rows (delayed_since) WHERE delayed_since IS NOT NULL;
+
+-- Format 1 did not record since when a turn was owed, so one that is not running counts from now.
+INSERT INTO midturn_context_rows
+SELECT context_id, 1, pending, claimed,
+       (SELECT min(expires_at + 0) FROM midturn_inputs
+        WHERE context_id = old.context_id AND state = 'pending' AND expires_at IS NOT NULL),
+       paused,
+       CASE WHEN is_owed THEN 1 + (random() * 4e18)::bigint END, coalesce(turn_since, now), turn_command,
+       failures, 0, CASE WHEN failures > 0 THEN now END, last_error,
+       turn_owner, turn_token, turn_since, turn_stopped,
+       CASE WHEN until IS NOT NULL THEN 0 END, until, suspended_until IS NULL, NULL,
+       CASE WHEN place_ticket IS NULL THEN NULL WHEN until IS NULL THEN place_priority ELSE 3 END,
+       coalesce(until * 1000, place_ticket)
+FROM (SELECT *, unfinished OR turn_owner IS NOT NULL AS is_owed, coalesce(suspended_until, retry_at) AS until,
+             (extract(epoch FROM now()) * 1000)::bigint AS now
+      FROM midturn_context_state) AS old;
+
+-- Replacing the view keeps its grants, and the views that users have built on it.
+CREATE OR REPLACE VIEW midturn_contexts AS
+SELECT context.context_id, waiting.pending,
+       (SELECT count(*) FROM midturn_inputs WHERE context_id = context.context_id AND state = 'claimed') AS claimed,
+       waiting.oldest_enqueued_at,
+       (SELECT pid FROM midturn_owners WHERE owner = coalesce(context.owner, claim.owner)) AS holder_pid,
+       midturn_time(coalesce(running_since, claim.changed_at)) AS held_since,
+       context.owner IS NOT NULL AS in_turn,
+       paused IS NOT NULL AS paused,
+       paused AS pause_reason,
+       coalesce(errors + crashes, 0) AS failed_turns,
+       last_error
+FROM midturn_context_rows AS context
+CROSS JOIN LATERAL (
+    SELECT count(*) AS pending, min(enqueued_at) AS oldest_enqueued_at
+    FROM midturn_pending WHERE context_id = context.context_id) AS waiting
+LEFT JOIN LATERAL (
+    SELECT owner, changed_at FROM midturn_inputs
+    WHERE context_id = context.context_id AND state = 'claimed'
+    ORDER BY changed_at LIMIT 1) AS claim ON true
+ORDER BY context.context_id;
+
+DROP TABLE midturn_context_state;
+
+-- Format 1 took every input that had been handed out before as part of the owed turn.
+UPDATE midturn_inputs AS input SET turn_id = context.turn_id
+FROM midturn_context_rows AS context
+WHERE context.context_id = input.context_id AND context.turn_id IS NOT NULL
+  AND state IN ('claimed', 'pending') AND deliveries > 0;
+
+-- The inputs as midturn reads and writes them. Only short content is read along with its row.
+CREATE VIEW midturn_input_rows AS
+SELECT sequence, uuid, context_id, source, is_command, enqueued_at, ttl_ms, priority, state, changed_at, expires_at,
+       owner, token, turn_id, deliveries, failures, crashes, failing_since, retry_at, bytes, reason,
+       CASE WHEN bytes <= 4096 THEN text END AS text,
+       CASE WHEN bytes <= 4096 THEN metadata END AS metadata,
+       CASE WHEN bytes <= 4096 THEN attachments END AS attachments
+FROM midturn_inputs;
+
+-- Applies the changes of one write, if what the writer read is still so. It holds no queue rule.
+-- It gives NULL or fails with a serialization failure if not, and otherwise says whether anyone listens.
+--
+-- The advisory locks: (1835623540, 1) is shared by writers, and taken whole to migrate or to begin
+-- keeping a total. (1835623540, 2) is shared by listeners. An owner holds its id, and its writes
+-- share the negative of that, so that it is not dismissed while one of them commits.
+CREATE FUNCTION midturn_apply(
+    seen_revision bigint, writer bigint, is_lazy boolean, new_version bigint, new_policy midturn_policy,
+    created midturn_context_rows[], changed midturn_context_rows[],
+    inserted midturn_input_rows[], updated midturn_input_rows[], deleted bigint[], forgotten text[]
+) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    done bigint;
+    ignored text;
+BEGIN
+    ignored := pg_advisory_xact_lock_shared(1835623540, 1);
+    IF writer IS NOT NULL THEN
+        ignored := pg_advisory_xact_lock_shared(-writer);
+        IF pg_try_advisory_xact_lock_shared(writer) THEN RETURN NULL; END IF;
+    END IF;
+    IF new_policy.id IS NULL THEN
+        PERFORM FROM midturn_policy WHERE revision = seen_revision;
+    ELSE
+        UPDATE midturn_policy
+        SET (ttl_ms, cap, total_cap, overflow, max_failures, retention_ms, retry_for_ms, trim_due, live)
+          = (new_policy.ttl_ms, new_policy.cap, new_policy.total_cap, new_policy.overflow, new_policy.max_failures,
+             new_policy.retention_ms, new_policy.retry_for_ms, new_policy.trim_due, new_policy.live)
+        WHERE revision = seen_revision;
+    END IF;
+    IF NOT FOUND THEN RETURN NULL; END IF;
+
+    IF cardinality(changed) > 0 THEN
+        UPDATE midturn_context_rows AS c
+        SET (version, pending, claimed, next_expiry, paused, turn_id, owed_since, command, errors, crashes,
+             failing_since, last_error, owner, token, running_since, stopped, delayed_since, delayed_until,
+             is_back_off, input_retry_at, lane, ticket)
+          = (new_version, n.pending, n.claimed, n.next_expiry, n.paused, n.turn_id, n.owed_since, n.command, n.errors,
+             n.crashes, n.failing_since, n.last_error, n.owner, n.token, n.running_since, n.stopped, n.delayed_since,
+             n.delayed_until, n.is_back_off, n.input_retry_at, n.lane, n.ticket)
+        FROM unnest(changed) AS n WHERE c.context_id = n.context_id AND c.version = n.version;
+        GET DIAGNOSTICS done = ROW_COUNT;
+        IF done = 0 AND new_policy.id IS NULL THEN RETURN NULL; END IF;
+        IF done < cardinality(changed) THEN RAISE serialization_failure; END IF;
+    END IF;
+    IF cardinality(created) > 0 THEN
+        INSERT INTO midturn_context_rows SELECT * FROM unnest(created);
+    END IF;
+    IF cardinality(inserted) > 0 THEN
+        INSERT INTO midturn_inputs (
+            sequence, uuid, context_id, source, is_command, enqueued_at, ttl_ms, priority, state, changed_at,
+            expires_at, owner, token, turn_id, deliveries, failures, crashes, failing_since, retry_at, bytes, reason,
+            text, metadata, attachments)
+        OVERRIDING SYSTEM VALUE SELECT * FROM unnest(inserted);
+    END IF;
+    IF cardinality(updated) > 0 THEN
+        -- Content stays as it is unless the row brings new content, or its state erases it.
+        UPDATE midturn_inputs AS i
+        SET (priority, state, changed_at, expires_at, owner, token, turn_id, deliveries, failures, crashes,
+             failing_since, retry_at, bytes, reason)
+          = (n.priority, n.state, n.changed_at, n.expires_at, n.owner, n.token, n.turn_id, n.deliveries, n.failures,
+             n.crashes, n.failing_since, n.retry_at, n.bytes, n.reason),
+            text = CASE WHEN n.replaces THEN n.text ELSE i.text END,
+            metadata = CASE WHEN n.replaces THEN n.metadata ELSE i.metadata END,
+            attachments = CASE WHEN n.replaces THEN n.attachments ELSE i.attachments END
+        FROM (SELECT *, text IS NOT NULL OR state IN ('acked', 'cancelled') AS replaces FROM unnest(updated)) AS n
+        WHERE i.sequence = n.sequence;
+    END IF;
+    IF cardinality(deleted) > 0 THEN
+        DELETE FROM midturn_inputs WHERE sequence = ANY (deleted);
+    END IF;
+    IF cardinality(forgotten) > 0 THEN
+        DELETE FROM midturn_context_rows AS c WHERE context_id = ANY (forgotten)
+        AND (SELECT 1 FROM midturn_inputs WHERE context_id = c.context_id LIMIT 1) IS NULL;
+    END IF;
+
+    IF is_lazy THEN ignored := set_config('synchronous_commit', 'off', true); END IF;
+    RETURN NOT (pg_try_advisory_lock(1835623540, 2) AND pg_advisory_unlock(1835623540, 2));
+END $$;
+
+CREATE FUNCTION midturn_revise_policy() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    -- Writers that read no total cap keep no total, so they must finish before it is counted.
+    IF old.total_cap IS NULL AND new.total_cap IS NOT NULL THEN
+        PERFORM pg_advisory_xact_lock(1835623540, 1);
+        new.live := -1;
+    END IF;
+    new.revision := old.revision + 1;
+    RETURN new;
+END $$;
+
+CREATE TRIGGER midturn_on_policy BEFORE UPDATE ON midturn_policy FOR EACH ROW EXECUTE FUNCTION midturn_revise_policy();
+
+-- An edit by hand makes the counts of its contexts unknown, and offers them to the workers, who
+-- find out whether they have work.
+CREATE FUNCTION midturn_edited(ids text[]) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
+    UPDATE midturn_policy SET live = -1 WHERE total_cap IS NOT NULL AND xmin <> pg_current_xact_id()::xid;
+    INSERT INTO midturn_context_rows AS c (context_id, version, pending, claimed, next_expiry, lane, ticket)
+    SELECT DISTINCT id, -txid_current(), NULL::bigint, NULL::bigint, 0, 0, 0 FROM unnest(ids) AS id WHERE id IS NOT NULL
+    ON CONFLICT (context_id) DO UPDATE
+    SET (version, pending, claimed, next_expiry, lane, ticket) = (excluded.version, NULL, NULL, 0, 0, 0)
+    WHERE c.version <> excluded.version;
+$$;
+
+CREATE FUNCTION midturn_on_edit() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        PERFORM midturn_edited(ARRAY(SELECT context_id FROM midturn_context_rows));
+        RETURN NULL;
+    END IF;
+    IF TG_OP <> 'DELETE' AND NOT (
+        octet_length(new.context_id) BETWEEN 1 AND 1024 AND new.source IS DISTINCT FROM ''
+        AND coalesce(new.ttl_ms, 1) > 0 AND new.priority BETWEEN 0 AND 2
+        AND new.state IN ('pending', 'claimed', 'acked', 'cancelled', 'drained', 'expired', 'evicted', 'dead')
+        AND (new.owner IS NOT NULL) = (new.state = 'claimed')
+        AND least(new.deliveries, new.failures, new.crashes, new.bytes) >= 0
+        AND greatest(new.deliveries, new.failures, new.crashes, new.bytes) <= 4294967295
+    ) THEN
+        RAISE check_violation USING MESSAGE = 'midturn could not read an input with these values';
+    END IF;
+    PERFORM midturn_edited(ARRAY[old.context_id, new.context_id]);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER midturn_on_hand_edit AFTER INSERT OR UPDATE OR DELETE ON midturn_inputs FOR EACH ROW
+WHEN (current_setting('midturn.is_writer', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION midturn_on_edit();
+CREATE TRIGGER midturn_on_truncate AFTER TRUNCATE ON midturn_inputs EXECUTE FUNCTION midturn_on_edit();

@@ -1,0 +1,159 @@
+-- Format version 2. Only the views at the end are public. Times are milliseconds since the Unix
+-- epoch. Everything here must be readable by SQLite 3.37.
+--
+-- A process of format 1 may still be running. Each of its writes names a column that is renamed or
+-- dropped here, and so fails and is rolled back.
+
+-- With this on, the renaming does not fail over a view or trigger of the user's that SQLite cannot resolve.
+PRAGMA writable_schema = ON;
+ALTER TABLE midturn_inputs RENAME COLUMN size TO bytes;
+ALTER TABLE midturn_settings RENAME COLUMN trim_due TO is_trim_due;
+PRAGMA writable_schema = OFF;
+
+DROP VIEW midturn_contexts;
+DROP TRIGGER midturn_on_insert;
+DROP TRIGGER midturn_on_state;
+DROP TRIGGER midturn_on_move;
+DROP TRIGGER midturn_on_urgent_insert;
+DROP TRIGGER midturn_on_urgent_update;
+DROP TRIGGER midturn_on_delete;
+DROP TRIGGER midturn_on_total_cap;
+
+-- Adding a column checks every row, and one that was spoiled by hand must not stop the migration.
+PRAGMA ignore_check_constraints = ON;
+
+ALTER TABLE midturn_settings ADD COLUMN retry_for_ms INTEGER NOT NULL DEFAULT 3600000 CHECK (retry_for_ms >= 0);
+-- Below zero, `live` is unknown and is counted when it is read.
+UPDATE midturn_settings SET live = -1;
+
+-- midturn raises this with each write of a row, which tells its writes from edits by hand.
+ALTER TABLE midturn_inputs ADD COLUMN revision INTEGER NOT NULL DEFAULT 0;
+-- With `owner`, this identifies the hand-out of a claimed row.
+ALTER TABLE midturn_inputs ADD COLUMN token INTEGER;
+-- The turn that the row was last handed to.
+ALTER TABLE midturn_inputs ADD COLUMN turn_id INTEGER;
+ALTER TABLE midturn_inputs ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE midturn_inputs ADD COLUMN failing_since INTEGER;
+ALTER TABLE midturn_inputs ADD COLUMN retry_at INTEGER;
+-- These are reserved for authors, modes, due times, moves within a tier and coalescing.
+ALTER TABLE midturn_inputs ADD COLUMN author TEXT;
+ALTER TABLE midturn_inputs ADD COLUMN mode INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE midturn_inputs ADD COLUMN due_at INTEGER;
+ALTER TABLE midturn_inputs ADD COLUMN position INTEGER;
+ALTER TABLE midturn_inputs ADD COLUMN coalescing_key TEXT;
+
+CREATE TABLE midturn_format_1_contexts AS SELECT * FROM midturn_context_state;
+DROP TABLE midturn_context_state;
+
+CREATE TABLE midturn_context_state (
+    context_id     TEXT PRIMARY KEY,
+    -- NULL counts are unknown, and are counted when they are read.
+    pending        INTEGER DEFAULT 0,
+    claimed        INTEGER DEFAULT 0,
+    -- No pending input expires before this time.
+    next_expiry    INTEGER,
+    paused         TEXT,
+    -- The turn that has begun and has not finished.
+    turn_id        INTEGER,
+    owed_since     INTEGER,
+    command        INTEGER,
+    errors         INTEGER,
+    crashes        INTEGER,
+    failing_since  INTEGER,
+    last_error     TEXT,
+    -- The attempt at that turn which is running now.
+    owner          INTEGER,
+    token          INTEGER,
+    running_since  INTEGER,
+    stopped        INTEGER,
+    -- The back-off or suspension that the next turn waits for.
+    delayed_since  INTEGER,
+    delayed_until  INTEGER,
+    is_back_off    INTEGER,
+    input_retry_at INTEGER,
+    -- The place in the ready queue. Lanes 0 to 2 are the priorities, and lane 3 waits for a time.
+    lane           INTEGER CHECK (lane BETWEEN 0 AND 3),
+    ticket         INTEGER
+) STRICT, WITHOUT ROWID;
+
+-- A worker's search takes whichever of these two has less to pass over.
+CREATE INDEX midturn_ready_by_ticket ON midturn_context_state (lane, ticket) WHERE lane IS NOT NULL;
+CREATE INDEX midturn_ready_by_context ON midturn_context_state (lane, context_id, ticket) WHERE lane IS NOT NULL;
+CREATE INDEX midturn_context_state_by_delay ON midturn_context_state (delayed_since) WHERE delayed_since IS NOT NULL;
+
+-- Format 1 did not record since when a turn was owed, so one that is not running counts from now.
+INSERT INTO midturn_context_state
+SELECT context_id, pending, claimed,
+       (SELECT min(expires_at) FROM midturn_inputs
+        WHERE context_id = old.context_id AND state = 'pending' AND expires_at IS NOT NULL),
+       paused,
+       CASE WHEN is_owed THEN 1 + abs(random() / 4) END, coalesce(turn_since, now), turn_command,
+       failures, 0, CASE WHEN failures > 0 THEN now END, last_error,
+       turn_owner, turn_token, turn_since, turn_stopped,
+       CASE WHEN until IS NOT NULL THEN 0 END, until, suspended_until IS NULL, NULL,
+       CASE WHEN place_ticket IS NULL THEN NULL WHEN until IS NULL THEN place_priority ELSE 3 END,
+       coalesce(until * 1000, place_ticket)
+FROM (SELECT *, unfinished OR turn_owner IS NOT NULL AS is_owed, coalesce(suspended_until, retry_at) AS until,
+             CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER) AS now
+      FROM midturn_format_1_contexts) AS old;
+DROP TABLE midturn_format_1_contexts;
+
+-- Format 1 took every input that had been handed out before as part of the owed turn.
+UPDATE midturn_inputs
+SET turn_id = (SELECT turn_id FROM midturn_context_state WHERE context_id = midturn_inputs.context_id)
+WHERE context_id IN (SELECT context_id FROM midturn_context_state WHERE turn_id IS NOT NULL)
+  AND state IN ('claimed', 'pending') AND deliveries > 0;
+
+PRAGMA ignore_check_constraints = OFF;
+
+-- An edit by hand makes the counts of its context unknown, and offers the context to the workers,
+-- who find out whether it has work. Inserting into this view does that.
+CREATE VIEW midturn_edited (context_id) AS SELECT NULL WHERE 0;
+CREATE TRIGGER midturn_on_edit INSTEAD OF INSERT ON midturn_edited BEGIN
+    INSERT INTO midturn_context_state (context_id, pending, claimed, next_expiry, lane, ticket)
+    VALUES (new.context_id, NULL, NULL, 0, 0, 0)
+    ON CONFLICT DO UPDATE SET pending = NULL, claimed = NULL, next_expiry = 0, lane = 0, ticket = 0;
+    UPDATE midturn_settings SET live = -1;
+END;
+
+CREATE TRIGGER midturn_on_insert AFTER INSERT ON midturn_inputs WHEN new.revision <> -1 BEGIN
+    INSERT INTO midturn_edited VALUES (new.context_id);
+END;
+
+CREATE TRIGGER midturn_on_update AFTER UPDATE OF context_id, state, priority, expires_at ON midturn_inputs
+WHEN new.revision = old.revision BEGIN
+    INSERT INTO midturn_edited VALUES (old.context_id), (new.context_id);
+END;
+
+CREATE TRIGGER midturn_on_delete AFTER DELETE ON midturn_inputs BEGIN
+    DELETE FROM midturn_contents WHERE sequence = old.sequence;
+    UPDATE midturn_settings SET deleted_sequence = old.sequence
+    WHERE deleted_sequence < old.sequence AND NOT EXISTS (SELECT 1 FROM midturn_inputs WHERE sequence > old.sequence);
+    INSERT INTO midturn_edited SELECT old.context_id WHERE old.state = 'pending' OR old.state = 'claimed';
+END;
+
+CREATE TRIGGER midturn_on_total_cap AFTER UPDATE OF total_cap ON midturn_settings
+WHEN old.total_cap IS NULL BEGIN
+    UPDATE midturn_settings SET live = -1;
+END;
+
+CREATE VIEW midturn_contexts AS
+SELECT context.context_id,
+       (SELECT count(*) FROM midturn_pending WHERE context_id = context.context_id) AS pending,
+       (SELECT count(*) FROM midturn_inputs WHERE context_id = context.context_id AND state = 'claimed') AS claimed,
+       (SELECT min(enqueued_at) FROM midturn_pending WHERE context_id = context.context_id)
+           AS oldest_enqueued_at,
+       (SELECT pid FROM midturn_owners WHERE owner = coalesce(context.owner, claim.owner)) AS holder_pid,
+       strftime('%Y-%m-%dT%H:%M:%fZ', coalesce(running_since, claim.changed_at) / 1000.0, 'unixepoch')
+           AS held_since,
+       context.owner IS NOT NULL AS in_turn,
+       paused IS NOT NULL AS paused,
+       paused AS pause_reason,
+       coalesce(errors + context.crashes, 0) AS failed_turns,
+       last_error
+FROM midturn_context_state AS context
+LEFT JOIN midturn_inputs AS claim ON claim.sequence = (
+    SELECT sequence FROM midturn_inputs
+    WHERE context_id = context.context_id AND state = 'claimed'
+    ORDER BY changed_at LIMIT 1)
+ORDER BY context.context_id;
