@@ -1,0 +1,157 @@
+//! Running the jobs of several callers in one transaction, so that they share one sync.
+
+use std::mem::take;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use super::call::{Job, Progress};
+use super::write_queue::{Caller, Status};
+use crate::error::{Error, Result};
+use crate::repository::{Access, Commit, WritePlan, WriteTx};
+use crate::rules::Tx;
+use crate::sync::lock;
+
+/// How long a leader waits for one more of the callers that it expects. Less than any sync.
+const LINGER: Duration = Duration::from_micros(40);
+
+/// How a shared commit is tried while it meets other writers. After these, each job runs alone.
+const ESCALATION: [Access; 3] = [Access::Optimistic, Access::Optimistic, Access::Locking];
+
+/// The right to write. Dropping it passes it on, and wakes the callers that were served.
+pub struct Lead<'a> {
+    engine: &'a Engine,
+    /// The leader, if it runs alone.
+    alone: Option<Arc<Caller>>,
+    /// The leader's job, if it cannot leave this thread.
+    local: Option<&'a dyn Job>,
+    /// The callers that have no outcome yet. Those that are left at the end go back into the queue.
+    members: Vec<Arc<Caller>>,
+    served: Vec<Arc<Caller>>,
+}
+
+impl<'a> Lead<'a> {
+    pub fn new(engine: &'a Engine, leader: &Arc<Caller>, local: Option<&'a dyn Job>) -> Self {
+        let alone = leader.request.is_alone().then(|| leader.clone());
+        Self { engine, alone, local, members: vec![leader.clone()], served: Vec::new() }
+    }
+
+    /// Uses the lead for something other than a transaction.
+    pub fn exclusively<T>(mut self, work: impl FnOnce() -> T) -> T {
+        self.members.clear();
+        work()
+    }
+
+    fn job<'c>(&'c self, caller: &'c Caller) -> Option<&'c dyn Job> {
+        caller.job.as_deref().map(|job| job as &dyn Job).or(self.local)
+    }
+
+    /// Commits the leader's job and any that join it. One that fails halfway is left out and the
+    /// rest are run again, which spares the usual case a savepoint for each.
+    pub fn commit(mut self) {
+        self.admit(Commit::Durable);
+        let mut conflicts = 0;
+        while let Some(plan) = self.plan(conflicts) {
+            let mut spoiler = Ok(None);
+            let write = || self.engine.repository.write(&plan, &mut |store| self.run(store, plan.commit, &mut spoiler));
+            let written = catch_unwind(AssertUnwindSafe(write));
+            match written.unwrap_or_else(|_| Err(Error::storage("the repository panicked"))).and(spoiler) {
+                Ok(Some(spoiler)) => self.finish(|at, _| at == spoiler, &Ok(())),
+                Err(Error::Busy) if Instant::now() < plan.deadline && plan.access != Access::Alone => conflicts += 1,
+                Err(Error::Busy) => {
+                    return self.finish(|_, caller| caller.deadline <= Instant::now(), &Err(Error::Busy));
+                }
+                ended => self.finish(|_, _| true, &ended.map(drop)),
+            }
+        }
+        self.members.iter().for_each(|caller| caller.request.set_alone(true));
+    }
+
+    fn plan(&self, conflicts: usize) -> Option<WritePlan> {
+        Some(WritePlan {
+            commit: self.members.iter().map(|caller| caller.request.commit).max()?,
+            deadline: self.members.iter().map(|caller| caller.deadline).min()?,
+            access: if self.alone.is_some() { Access::Alone } else { *ESCALATION.get(conflicts)? },
+        })
+    }
+
+    /// Runs the members, and says whether to commit. If not, `spoiler` may say who or what is the cause.
+    fn run(&mut self, store: &mut dyn WriteTx, commit: Commit, spoiler: &mut Result<Option<usize>>) -> bool {
+        let (mut tx, mut next, mut is_needed) = (Tx::writing(store), 0, false);
+        let mut run_all = || {
+            while next < self.members.len() || self.gather(commit) {
+                tx.prepare(&Vec::from_iter(self.members[next..].iter().map(|caller| &caller.request.needs)))?;
+                for caller in &self.members[next..] {
+                    match self.job(caller).map(|job| job.run(self.engine, &mut tx)) {
+                        Some(Progress::Succeeded) => is_needed = true,
+                        Some(Progress::Unchanged) | None => {}
+                        Some(Progress::Failed) => return Ok(Some(next)),
+                        Some(Progress::Conflicted) => return Err(Error::Busy),
+                    }
+                    next += 1;
+                }
+            }
+            tx.flush().map(|()| None)
+        };
+        *spoiler = run_all();
+        is_needed && matches!(spoiler, Ok(None))
+    }
+
+    /// Takes in late arrivals. Callers woken after the last commit are probably on their way back,
+    /// and it is cheaper to wait a moment for them than to sync again.
+    fn gather(&mut self, commit: Commit) -> bool {
+        let (before, mut deadline) = (self.members.len(), None);
+        loop {
+            let expects_more = self.admit(commit) && commit == Commit::Durable;
+            if self.members.len() > before {
+                return true;
+            }
+            if !expects_more || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LINGER) {
+                return false;
+            }
+            thread::yield_now();
+        }
+    }
+
+    /// Nobody joins while a hand-out whose caller has gone is under way, or they would find its
+    /// inputs taken, and take those behind them.
+    fn admit(&mut self, commit: Commit) -> bool {
+        let mut queue = lock(&self.engine.queue);
+        self.alone.is_none()
+            && self.engine.abandoned.load(Ordering::SeqCst) == 0
+            && queue.admit(&mut self.members, commit)
+    }
+
+    fn finish(&mut self, mut is_chosen: impl FnMut(usize, &Caller) -> bool, ended: &Result<()>) {
+        for (at, caller) in take(&mut self.members).into_iter().enumerate() {
+            if is_chosen(at, &caller) {
+                self.job(&caller).inspect(|job| job.finish(self.engine, ended.clone()));
+                self.served.push(caller);
+            } else {
+                self.members.push(caller);
+            }
+        }
+    }
+}
+
+impl Drop for Lead<'_> {
+    fn drop(&mut self) {
+        let leaders = lock(&self.engine.queue).end(self.alone.as_ref(), self.served.len(), take(&mut self.members));
+        leaders.into_iter().for_each(|leader| self.engine.appoint(leader));
+        let (blocked, tasks) = take(&mut self.served).into_iter().partition(|caller| caller.thread.is_some());
+        wake_all(blocked);
+        self.engine.answer_tasks(tasks);
+    }
+}
+
+/// Wakes callers whose jobs are done. That costs as much as the jobs did, so each that is woken
+/// takes over half of the rest, and other cores share the work.
+pub fn wake_all(mut served: Vec<Arc<Caller>>) {
+    while let Some(caller) = served.pop() {
+        lock(&caller.state).others = served.split_off(served.len().div_ceil(2));
+        caller.wake(Status::Done);
+    }
+}
