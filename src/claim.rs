@@ -4,14 +4,16 @@ use std::any::{Any, type_name};
 use std::fmt;
 use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
 
+use crate::engine::{Op, Rule};
 use crate::error::{Cause, Error, Result};
 use crate::handle::Handle;
 use crate::model::QueuedInput;
-use crate::repository::{Commit, OwnerId};
+use crate::ops;
+use crate::repository::{Commit, Holder, Needs, OwnerId};
+use crate::rules::Halt;
 use crate::rules::select::Handed;
-use crate::rules::settle::{self, Token, Verdict};
+use crate::rules::settle::{Hold, Verdict};
 
 /// Inputs that are yours until you settle them, however long that takes.
 ///
@@ -20,14 +22,15 @@ use crate::rules::settle::{self, Token, Verdict};
 #[must_use = "a claim that is dropped goes back to the queue; ack it once its inputs are saved"]
 pub struct Claim {
     pub(crate) handle: Handle,
-    owner: OwnerId,
+    holder: Holder,
     inputs: Vec<QueuedInput>,
 }
 
 impl Claim {
     pub(crate) fn new(handle: &Handle, handed: Option<Handed>) -> Self {
-        let Handed { owner, inputs } = handed.unwrap_or(Handed { owner: OwnerId(0), inputs: Vec::new() });
-        Self { handle: handle.clone(), owner, inputs }
+        let Handed { holder, inputs } =
+            handed.unwrap_or(Handed { holder: Holder { owner: OwnerId(0), token: 0 }, inputs: Vec::new() });
+        Self { handle: handle.clone(), holder, inputs }
     }
 
     /// The inputs, in drain order.
@@ -48,12 +51,12 @@ impl Claim {
     /// Moves the inputs from index `at` on into a claim of their own. Past the end, that is empty.
     pub fn split_off(&mut self, at: usize) -> Self {
         let inputs = self.inputs.split_off(at.min(self.inputs.len()));
-        Self { handle: self.handle.clone(), owner: self.owner, inputs }
+        Self { handle: self.handle.clone(), holder: self.holder, inputs }
     }
 
     /// Confirms the inputs, durably, and erases their content.
     pub fn ack(self) -> Result<()> {
-        self.settle(Commit::Durable, Verdict::Ack)
+        self.settle(Verdict::Ack)
     }
 
     /// Runs your own SQL in the ack's transaction, so that both commit or neither does. With the
@@ -68,10 +71,24 @@ impl Claim {
         C: Any,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        let tokens = self.tokens();
-        let value = self.handle.write_alone(Commit::Durable, |tx| {
-            settle::settle(tx, &tokens, &Verdict::Ack)?;
-            let (mut work, mut ran) = (Some(work), None);
+        let op = self.ack_with_op(work);
+        self.handle.run_here(op)
+    }
+
+    pub(crate) fn ack_with_op<C, T, E, F>(&mut self, work: F) -> Op<T, impl Rule<T> + use<C, T, E, F>>
+    where
+        C: Any,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+        F: FnOnce(&mut C) -> Result<T, E>,
+    {
+        let (hold, mut work) = (self.hand_over(), Some(work));
+        let needs = Needs { contexts: hold.contexts.clone(), rows: true, ..Needs::default() };
+        let fallback = ops::give_back(hold.clone());
+        let op = Op::new(Commit::Durable, move |tx| {
+            hold.settle(tx, &Verdict::Ack)?;
+            tx.forget_reads()?;
+            let mut ran = None;
+            work.as_ref().ok_or(Halt::Spent)?;
             let lent = tx.write()?.lend(&mut |connection| {
                 let both = work.take().zip(connection.downcast_mut::<C>());
                 ran = both.map(|(work, connection)| catch_unwind(AssertUnwindSafe(|| work(connection))));
@@ -86,47 +103,40 @@ impl Claim {
                     Err(Error::Invalid(format!("this repository's connection is not a {}", type_name::<C>())))
                 }
             }?)
-        })?;
-        self.inputs.clear();
-        Ok(value)
+        });
+        op.needing(needs).alone_if(true).or_release([fallback])
     }
 
     /// Puts the inputs back in their old place, without a failure.
     pub fn release(self) -> Result<()> {
-        self.settle(Commit::Lazy, Verdict::Release)
+        self.settle(Verdict::Release)
     }
 
     /// Puts the inputs back and counts a failure for each. One with two failures is handed out
     /// alone, and at the policy's `max_failures` it becomes dead.
     pub fn fail(self, reason: impl AsRef<str>) -> Result<()> {
-        self.settle(Commit::Durable, Verdict::fail(reason.as_ref()))
+        self.settle(Verdict::fail(reason.as_ref()))
     }
 
-    fn settle(mut self, how: Commit, verdict: Verdict) -> Result<()> {
-        if !self.is_empty() {
-            let tokens = self.tokens();
-            self.handle.write(how, move |tx| settle::settle(tx, &tokens, &verdict))?;
-            self.inputs.clear();
+    fn settle(mut self, verdict: Verdict) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let hold = self.hand_over();
+        self.handle.run(ops::settle(hold, verdict))
     }
 
-    pub(crate) fn tokens(&self) -> Vec<Token> {
-        Token::each(self.owner, &self.inputs).collect()
+    /// Empties the claim. Whoever takes what it held must settle that.
+    pub(crate) fn hand_over(&mut self) -> Hold {
+        Hold::new(self.holder, &take(&mut self.inputs))
     }
-}
-
-/// What becomes of inputs that are dropped unsettled on this thread, now.
-pub(crate) fn verdict_on_drop() -> Verdict {
-    if std::thread::panicking() { Verdict::fail("its consumer panicked") } else { Verdict::Release }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
         if !self.is_empty() {
-            let tokens: Vec<_> = Token::each(self.owner, &take(&mut self.inputs)).collect();
-            let verdict = verdict_on_drop();
-            self.handle.clean_up(Arc::new(move |tx| settle::settle_held(tx, &tokens, &verdict)));
+            let hold = self.hand_over();
+            self.handle.clean_up(ops::give_back(hold));
         }
     }
 }

@@ -57,6 +57,7 @@ mod metrics;
 mod model;
 #[cfg(feature = "tokio")]
 mod offload;
+mod ops;
 pub mod prompt;
 mod reaper;
 pub mod repository;

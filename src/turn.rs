@@ -1,20 +1,18 @@
 //! The right to answer in one context.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use crate::claim::{Claim, verdict_on_drop};
+use crate::claim::Claim;
 use crate::engine::{Wait, Want};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::handle::Handle;
-use crate::model::{ContextId, Contexts, Interrupt, Receipt};
-use crate::repository::Commit;
+use crate::model::{ContextId, Contexts, Interrupt, Receipt, TurnOptions};
+use crate::ops;
 use crate::rules::Attempt;
 use crate::rules::ending::Ending;
 use crate::rules::select::Handed;
-use crate::rules::settle::{Token, Verdict};
-use crate::rules::turn::{self as rule, Begun, TurnId};
+use crate::rules::turn::{Begun, TurnKey};
 
 /// The answer to [`submit`](crate::MessageQueueManager::submit). Either way the input is stored.
 #[derive(Debug)]
@@ -27,15 +25,6 @@ pub enum Admission<T = Turn> {
     Queued(Receipt),
 }
 
-impl<T> Admission<T> {
-    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Admission<U> {
-        match self {
-            Self::Engaged(turn) => Admission::Engaged(change(turn)),
-            Self::Queued(receipt) => Admission::Queued(receipt),
-        }
-    }
-}
-
 /// One turn of one context. No other runs there, in any process, until it ends.
 ///
 /// It is stored until [`finish`](Self::finish). If it is dropped or its process dies, it counts a
@@ -43,36 +32,27 @@ impl<T> Admission<T> {
 #[must_use = "a turn that is dropped counts as failed; finish or suspend it"]
 pub struct Turn {
     pub(crate) handle: Handle,
-    id: TurnId,
+    pub(crate) key: TurnKey,
+    pub(crate) options: TurnOptions,
+    /// The contexts that its worker named, if it came from `next_turn`.
+    pub(crate) serves: Option<Contexts>,
+    /// How a drop ends it. `None` once it has ended.
+    pub(crate) on_drop: Option<Ending>,
     is_resumed: bool,
     is_command: bool,
     seed: Option<Handed>,
-    /// Everything handed out in this turn, so that its end can take back what is unsettled.
-    claims: Vec<Token>,
-    /// The contexts that its worker named, if it came from `next_turn`.
-    serves: Option<Contexts>,
-    /// How a drop ends it. `None` once it has ended.
-    on_drop: Option<Ending>,
 }
 
 impl Turn {
-    pub(crate) fn new(handle: &Handle, begun: Begun, serves: Option<Contexts>) -> Self {
-        let Begun { id, is_resumed, is_command, seed } = begun;
-        let claims = seed.iter().flat_map(|seed| Token::each(seed.owner, &seed.inputs)).collect();
-        // Until its caller has it, nothing has run, so a drop must leave things as they were.
-        let on_drop = Some(if is_resumed { Ending::Suspended(Duration::ZERO) } else { Ending::Finished });
-        Self { handle: handle.clone(), id, is_resumed, is_command, seed, claims, serves, on_drop }
-    }
-
-    /// Marks the turn as being in its caller's hands.
-    pub(crate) fn delivered(mut self) -> Self {
-        self.on_drop = Some(Ending::Failed("the turn was dropped unfinished".into()));
-        self
+    pub(crate) fn new(handle: &Handle, begun: Begun, serves: Option<Contexts>, options: TurnOptions) -> Self {
+        let Begun { key, is_resumed, is_command, seed } = begun;
+        let on_drop = Some(Ending::Failed("the turn was dropped unfinished".into()));
+        Self { handle: handle.clone(), key, options, serves, on_drop, is_resumed, is_command, seed }
     }
 
     /// The context that it runs in.
     pub fn context(&self) -> &ContextId {
-        &self.id.context
+        &self.key.context
     }
 
     /// Whether it takes up a turn that crashed, failed or was suspended. Its seed is then only what
@@ -96,17 +76,12 @@ impl Turn {
     /// It never takes a command. From behind a waiting command, and in a command's own turn, it
     /// takes only NOW input. After Stop it takes nothing.
     pub fn steer(&mut self) -> Result<Claim> {
-        self.handle.chores.run(&self.handle)?;
-        let (id, options) = (self.id.clone(), self.handle.turns);
-        let handed = self.handle.write_if_needed(Commit::Lazy, move |tx| rule::steer(tx, &id, &options))?;
-        let claim = Claim::new(&self.handle, handed);
-        self.claims.extend(claim.tokens());
-        Ok(claim)
+        Ok(Claim::new(&self.handle, self.handle.run(ops::steer(self.key.clone(), self.options))?))
     }
 
     /// The turn's interrupt signal, which another thread may watch.
     pub fn signal(&self) -> Signal {
-        Signal { handle: self.handle.clone(), id: self.id.clone() }
+        Signal { handle: self.handle.clone(), key: self.key.clone() }
     }
 
     /// Ends the turn and, in the same step, begins the next one if input is waiting. Claims that
@@ -116,23 +91,14 @@ impl Turn {
     /// longer, or a debounce has not passed; call `next_turn` again. Any other turn waits here for
     /// the debounce.
     pub fn finish(mut self) -> Result<Option<Self>> {
-        let handle = self.handle.clone();
-        let next = self.signal().waiting(Duration::MAX).block(&handle, || self.try_finish())?;
-        Ok(next.flatten().map(Self::delivered))
+        self.on_drop = None;
+        let attempt = || self.handle.run(ops::finish(self.key.clone(), self.serves.clone(), self.options));
+        let next = self.signal().waiting(Duration::MAX).block(&self.handle, attempt)?;
+        Ok(self.followed_by(next.flatten()))
     }
 
-    pub(crate) fn try_finish(&mut self) -> Result<Attempt<Option<Self>>> {
-        // The answer is complete, whatever happens from here on.
-        self.on_drop = Some(Ending::Finished);
-        self.handle.chores.run(&self.handle)?;
-        let (id, claims, serves, options) =
-            (self.id.clone(), self.claims.clone(), self.serves.clone(), self.handle.turns);
-        let attempt =
-            self.handle.write(Commit::Lazy, move |tx| rule::finish(tx, &id, &claims, serves.as_ref(), &options))?;
-        Ok(attempt.map(|next| {
-            self.on_drop = None;
-            next.map(|begun| Self::new(&self.handle, begun, self.serves.clone()))
-        }))
+    pub(crate) fn followed_by(&self, next: Option<Begun>) -> Option<Self> {
+        next.map(|begun| Self::new(&self.handle, begun, self.serves.clone(), self.options))
     }
 
     /// Gives the turn up without a failure, for a shutdown or a rate limit. `next_turn` offers it
@@ -148,25 +114,17 @@ impl Turn {
         self.end(Ending::failed(reason.as_ref()))
     }
 
-    pub(crate) fn end(&mut self, ending: Ending) -> Result<()> {
-        self.on_drop = Some(ending.clone());
-        let (id, claims) = (self.id.clone(), self.claims.clone());
-        let was_held =
-            self.handle.write(Commit::Lazy, move |tx| rule::end(tx, &id, &claims, &Verdict::Release, &ending))?;
+    fn end(&mut self, ending: Ending) -> Result<()> {
         self.on_drop = None;
-        if was_held { Ok(()) } else { Err(Error::TurnLost) }
+        self.handle.run(ops::end_turn(self.key.clone(), ending))
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let Some(mut ending) = self.on_drop.take() else { return };
-        let verdict = verdict_on_drop();
-        if let (Ending::Failed(why), Verdict::Fail(panicked)) = (&mut ending, &verdict) {
-            why.clone_from(panicked);
+        if let Some(ending) = self.on_drop.take() {
+            self.handle.clean_up(ops::end_later(self.key.clone(), ending));
         }
-        let (id, claims) = (self.id.clone(), std::mem::take(&mut self.claims));
-        self.handle.clean_up(Arc::new(move |tx| rule::end(tx, &id, &claims, &verdict, &ending).map(drop)));
     }
 }
 
@@ -187,31 +145,27 @@ impl fmt::Debug for Turn {
 #[derive(Clone)]
 pub struct Signal {
     pub(crate) handle: Handle,
-    pub(crate) id: TurnId,
+    pub(crate) key: TurnKey,
 }
 
 impl Signal {
     /// Why the signal is up, if it is.
     pub fn check(&self) -> Result<Option<Interrupt>> {
-        self.handle.read(|tx| rule::signal(tx, &self.id))
+        self.handle.read(|tx| self.key.signal(tx))
     }
 
     /// Blocks until the signal is up. `None` on time-out.
     pub fn wait(&self, timeout: Duration) -> Result<Option<Interrupt>> {
-        self.waiting(timeout).block(&self.handle, || self.attempt())
+        self.waiting(timeout).block(&self.handle, || self.check().map(Attempt::from))
     }
 
     pub(crate) fn waiting(&self, timeout: Duration) -> Wait {
-        Wait::new((&self.id.context).into(), Want::Own, timeout)
-    }
-
-    pub(crate) fn attempt(&self) -> Result<Attempt<Interrupt>> {
-        Ok(self.check()?.map_or(Attempt::NotYet(None), Attempt::Ready))
+        Wait::new((&self.key.context).into(), Want::Own, timeout)
     }
 }
 
 impl fmt::Debug for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Signal").field("context", &self.id.context).finish_non_exhaustive()
+        f.debug_struct("Signal").field("context", &self.key.context).finish_non_exhaustive()
     }
 }

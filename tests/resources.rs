@@ -60,7 +60,7 @@ impl MessageQueueRepository for Counted {
         self.0.read(work)
     }
 
-    fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+    fn write(&self, plan: &WritePlan, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
         self.0.write(plan, work)
     }
 

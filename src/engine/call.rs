@@ -1,15 +1,16 @@
-//! One run of one rule, fenced off from its neighbours.
+//! One call's rule and its outcome, fenced off from the calls that share its commit.
 
 use std::any::Any;
 use std::cell::Cell;
 use std::mem::take;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 
-use super::listeners::Listeners;
+use super::op::Request;
+use super::{Engine, Op, Release, Rule};
 use crate::error::{Error, Result};
-use crate::model::Clock;
-use crate::repository::Commit;
+use crate::model::{Contexts, Event};
 use crate::rules::{Effects, Halt, Step, Tx};
 use crate::sync::lock;
 
@@ -23,96 +24,149 @@ pub fn refuse_reentry() -> Result<()> {
     if IN_RULE.get() { Err(Error::Reentrant) } else { Ok(()) }
 }
 
-pub enum Outcome<T> {
-    Done(T, Effects),
-    /// It said no before it wrote anything.
-    Refused(Error),
-    Halted(Halt),
-    Panicked(Box<dyn Any + Send>),
+/// What a rule gave, or its panic.
+pub type Outcome<T> = Result<Step<T>, Box<dyn Any + Send>>;
+
+pub fn run_rule<T>(engine: &Engine, tx: &mut Tx, rule: impl FnOnce(&mut Tx) -> Step<T>) -> (Outcome<T>, Effects) {
+    IN_RULE.set(true);
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        (tx.now, tx.listening) = (engine.now(), engine.listeners.any());
+        rule(tx)
+    }));
+    IN_RULE.set(false);
+    (outcome, take(&mut tx.effects))
 }
 
-/// What a run means for its transaction.
-#[derive(PartialEq)]
-pub enum Ran {
-    Well,
-    Harmlessly,
+/// The caller's result. A panic goes on in the caller's thread.
+pub fn conclude<T>(outcome: Option<Outcome<T>>) -> Result<T> {
+    match outcome {
+        Some(Ok(Ok(value))) => Ok(value),
+        Some(Ok(Err(Halt::Failed(error)))) => Err(error),
+        Some(Ok(Err(Halt::Spent))) => Err(Error::Busy),
+        Some(Err(panic)) => resume_unwind(panic),
+        Some(Ok(Err(Halt::NeedsWriter))) | None => Err(Error::storage("the repository did not run the transaction")),
+    }
+}
+
+/// What one run of a job means for its transaction.
+pub enum Progress {
+    Succeeded,
+    /// It found nothing to do, or said no before it wrote anything.
+    Unchanged,
     /// It may have left half of its changes, so the transaction must be rolled back.
-    Badly,
+    Failed,
+    /// It met another writer, so the transaction must be tried again.
+    Conflicted,
 }
 
-impl<T> Outcome<T> {
-    pub fn ran(&self) -> Ran {
-        match self {
-            Self::Done(..) => Ran::Well,
-            Self::Refused(_) => Ran::Harmlessly,
-            Self::Halted(_) | Self::Panicked(_) => Ran::Badly,
-        }
-    }
-}
-
-/// What a rule needs from the engine.
-#[derive(Clone, Copy)]
-pub struct Scene<'a> {
-    pub clock: &'a dyn Clock,
-    pub listeners: &'a Listeners,
-}
-
-impl Scene<'_> {
-    pub fn run<T>(self, tx: &mut Tx, rule: impl FnOnce(&mut Tx) -> Step<T>) -> Outcome<T> {
-        IN_RULE.set(true);
-        let result = catch_unwind(AssertUnwindSafe(|| {
-            tx.now = self.clock.now().timestamp_millis();
-            tx.listening = self.listeners.any();
-            rule(tx)
-        }));
-        IN_RULE.set(false);
-        let effects = take(&mut tx.effects);
-        match result {
-            Ok(Ok(value)) => Outcome::Done(value, effects),
-            Ok(Err(Halt::Failed(error))) if error.is_refusal() && !effects.wrote => Outcome::Refused(error),
-            Ok(Err(halt)) => Outcome::Halted(halt),
-            Err(panic) => Outcome::Panicked(panic),
-        }
-    }
-}
-
-/// A rule that any thread may run for its caller.
-pub trait Job: Send + Sync {
-    fn how(&self) -> Commit;
-
+/// A call that any thread may run for its caller.
+pub trait Job {
     /// Runs the rule, in place of any earlier run.
-    fn run(&self, tx: &mut Tx, scene: Scene) -> Ran;
+    fn run(&self, engine: &Engine, tx: &mut Tx) -> Progress;
 
-    /// Replaces the outcome, because its transaction failed.
-    fn fail(&self, error: Error);
+    /// Fixes the outcome, now that the last run's transaction has ended.
+    fn finish(&self, engine: &Engine, ended: Result<()>);
+
+    /// The events of a job that has finished, for its listeners.
+    fn take_events(&self) -> Vec<Event>;
 }
+
+pub type SharedJob = Arc<dyn Job + Send + Sync>;
 
 pub struct Call<T, R> {
-    how: Commit,
-    rule: R,
-    outcome: Mutex<Option<Outcome<T>>>,
+    rule: Mutex<R>,
+    checks_first: bool,
+    scope: Option<Contexts>,
+    undo: Option<fn(&T) -> Option<Release>>,
+    state: Mutex<State<T>>,
+}
+
+struct State<T> {
+    outcome: Option<Outcome<T>>,
+    effects: Effects,
+    /// The deferred releases that the last run made first.
+    released: Vec<Release>,
+    /// What is to be released if it fails, and once it has finished, what is.
+    owed: Vec<Release>,
+    is_finished: bool,
+    is_abandoned: bool,
 }
 
 impl<T, R> Call<T, R> {
-    pub fn new(how: Commit, rule: R) -> Self {
-        Self { how, rule, outcome: Mutex::new(None) }
+    pub fn new(Op { rule, request, checks_first, scope, fallback: owed, undo }: Op<T, R>) -> (Arc<Self>, Request) {
+        let (outcome, effects, released, is_finished, is_abandoned) = Default::default();
+        let state = Mutex::new(State { outcome, effects, released, owed, is_finished, is_abandoned });
+        (Arc::new(Self { rule: Mutex::new(rule), checks_first, scope, undo, state }), request)
     }
 
-    pub fn take(&self) -> Option<Outcome<T>> {
-        lock(&self.outcome).take()
+    /// The outcome, and the releases that its failure has deferred.
+    pub fn take(&self) -> (Option<Outcome<T>>, Vec<Release>) {
+        let mut state = lock(&self.state);
+        (state.outcome.take(), take(&mut state.owed))
+    }
+
+    fn undo(&self, state: &State<T>) -> Option<Release> {
+        let Some(Ok(Ok(value))) = &state.outcome else { return None };
+        self.undo?(value)
+    }
+
+    /// Notes that nobody will take the outcome.
+    #[cfg(feature = "tokio")]
+    pub fn abandon(&self, engine: &Engine) {
+        let mut state = lock(&self.state);
+        if state.is_finished {
+            engine.deferred.add(self.undo(&state));
+            engine.deferred.start(engine);
+        } else if self.undo.is_some() {
+            state.is_abandoned = true;
+            engine.abandoned.fetch_add(1, Ordering::SeqCst);
+        }
     }
 }
 
-impl<T: Send, R: Fn(&mut Tx) -> Step<T> + Send + Sync> Job for Call<T, R> {
-    fn how(&self) -> Commit {
-        self.how
+impl<T, R: Rule<T>> Job for Call<T, R> {
+    fn run(&self, engine: &Engine, tx: &mut Tx) -> Progress {
+        let released = self.scope.as_ref().map(|scope| engine.deferred.within(scope)).unwrap_or_default();
+        let (outcome, effects) = run_rule(engine, tx, |tx| {
+            released.iter().try_for_each(|release| release.run(tx))?;
+            lock(&self.rule)(tx)
+        });
+        let progress = match &outcome {
+            Ok(Ok(_)) if self.checks_first && !effects.wrote => Progress::Unchanged,
+            Ok(Ok(_)) => Progress::Succeeded,
+            Ok(Err(Halt::Failed(Error::Busy))) => Progress::Conflicted,
+            Ok(Err(Halt::Failed(error))) if error.is_refusal() && !effects.wrote => Progress::Unchanged,
+            _ => Progress::Failed,
+        };
+        let mut state = lock(&self.state);
+        (state.outcome, state.effects, state.released) = (Some(outcome), effects, released);
+        progress
     }
 
-    fn run(&self, tx: &mut Tx, scene: Scene) -> Ran {
-        lock(&self.outcome).insert(scene.run(tx, &self.rule)).ran()
+    fn finish(&self, engine: &Engine, ended: Result<()>) {
+        let mut state = lock(&self.state);
+        let undo = if ended.is_err() || state.is_abandoned { self.undo(&state) } else { None };
+        if let Err(error) = ended {
+            state.outcome = Some(Ok(Err(error.into())));
+        }
+        if let Some(Ok(Ok(_))) = state.outcome {
+            engine.deferred.remove(&state.released);
+            engine.wake(&state.effects);
+            state.owed.clear();
+        } else {
+            state.effects = Effects::default();
+        }
+        let has_panicked = matches!(state.outcome, Some(Err(_)));
+        state.owed.iter_mut().for_each(|release| release.follows_panic |= has_panicked);
+        state.owed.extend(undo);
+        engine.deferred.add(state.owed.iter().cloned());
+        state.is_finished = true;
+        if state.is_abandoned {
+            engine.abandoned.fetch_sub(1, Ordering::SeqCst);
+        }
     }
 
-    fn fail(&self, error: Error) {
-        *lock(&self.outcome) = Some(Outcome::Halted(error.into()));
+    fn take_events(&self) -> Vec<Event> {
+        take(&mut lock(&self.state).effects.events)
     }
 }

@@ -36,7 +36,7 @@ impl Listeners {
         !lock(&self.0).is_empty()
     }
 
-    pub fn tell(&self, events: &[Event]) {
+    pub fn notify(&self, events: &[Event]) {
         if events.is_empty() {
             return;
         }

@@ -1,69 +1,79 @@
 //! Begin, run a rule, commit, wake waiters, call listeners: written once for every call.
 
-mod arrivals;
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod call;
-mod chores;
+mod deferred_release;
+mod group_commit;
 mod listeners;
+mod op;
 mod wait;
 mod waiters;
-mod writer;
+mod write_queue;
 
-use std::panic::resume_unwind;
-use std::sync::Arc;
+use std::mem::take;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Once, Weak};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
-use self::arrivals::Arrivals;
-use self::call::{Call, Job, Outcome, Ran, Scene};
-pub use self::chores::Chore;
-use self::chores::Chores;
+use self::call::{Call, Job, SharedJob};
+use self::deferred_release::DeferredReleases;
+pub use self::deferred_release::Release;
+use self::group_commit::Lead;
 pub use self::listeners::ListenerId;
 use self::listeners::Listeners;
-#[cfg(feature = "tokio")]
-pub use self::wait::Next;
+use self::op::Request;
+pub use self::op::{Op, Rule};
 pub use self::wait::Wait;
 use self::waiters::Waiters;
 pub use self::waiters::Want;
-use self::writer::Writer;
+use self::write_queue::{Caller, Status, WriteQueue};
 use crate::error::{Error, Result};
-use crate::model::{Clock, Contexts, TurnOptions};
-use crate::repository::{Commit, MessageQueueRepository, Millis, WritePlan};
-use crate::rules::{Halt, Step, Tx};
+use crate::model::{Clock, Contexts};
+use crate::repository::{Commit, Limits, MessageQueueRepository, Millis};
+use crate::rules::{Effects, Halt, Step, Tx};
+use crate::sync::lock;
 use crate::sys::fork::Process;
 
-fn plan(repository: &dyn MessageQueueRepository, commit: Commit) -> WritePlan<'static> {
-    WritePlan { commit, deadline: std::time::Instant::now() + repository.limits().timeout, contexts: &[] }
-}
+/// How long background work waits for other writers, so that closing the queue never waits long for it.
+const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Engine {
     pub repository: Box<dyn MessageQueueRepository>,
     pub listeners: Listeners,
-    pub chores: Chores,
-    pub arrivals: Arrivals,
-    pub turns: TurnOptions,
     pub process: Process,
+    this: Weak<Self>,
+    limits: Limits,
     clock: Arc<dyn Clock>,
-    writer: Writer,
+    queue: Mutex<WriteQueue>,
+    deferred: DeferredReleases,
+    /// How many hand-outs are under way although their callers have gone.
+    abandoned: AtomicUsize,
     waiters: Arc<Waiters>,
-    subscribed: std::sync::Once,
+    subscribed: Once,
     #[cfg(feature = "tokio")]
-    pub hand_outs: crate::offload::HandOuts,
+    threads: asynchronous::Threads,
 }
 
 impl Engine {
-    pub fn new(repository: Box<dyn MessageQueueRepository>, clock: Arc<dyn Clock>, turns: TurnOptions) -> Self {
-        Self {
+    pub fn new(repository: Box<dyn MessageQueueRepository>, clock: Arc<dyn Clock>) -> Arc<Self> {
+        let limits = repository.limits();
+        Arc::new_cyclic(|this| Self {
             repository,
             listeners: Listeners::default(),
-            chores: Chores::default(),
-            arrivals: Arrivals::default(),
-            turns,
             process: Process::current(),
+            this: this.clone(),
+            limits,
             clock,
-            writer: Writer::default(),
+            queue: Mutex::new(WriteQueue::new(limits.writers)),
+            deferred: DeferredReleases::default(),
+            abandoned: AtomicUsize::new(0),
             waiters: Arc::default(),
-            subscribed: std::sync::Once::new(),
+            subscribed: Once::new(),
             #[cfg(feature = "tokio")]
-            hand_outs: Default::default(),
-        }
+            threads: Default::default(),
+        })
     }
 
     /// Fails in a forked child, and inside a rule.
@@ -75,87 +85,183 @@ impl Engine {
         self.clock.now().timestamp_millis()
     }
 
-    fn scene(&self) -> Scene<'_> {
-        Scene { clock: &*self.clock, listeners: &self.listeners }
+    /// When a call that begins now stops waiting for other writers.
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + self.limits.timeout.min(Duration::from_secs(u32::MAX.into()))
+    }
+
+    /// The same for background work.
+    pub fn short_deadline(&self) -> Instant {
+        Instant::now() + self.limits.timeout.min(BACKGROUND_TIMEOUT)
     }
 
     /// Runs a rule that only reads.
-    pub fn read<T>(&self, rule: impl FnMut(&mut Tx) -> Step<T>) -> Result<T> {
-        self.probe(rule)?.ok_or_else(|| Error::storage("a read tried to write"))
+    pub fn read<T>(&self, mut rule: impl FnMut(&mut Tx) -> Step<T>) -> Result<T> {
+        self.check(&mut rule)?.ok_or_else(|| Error::storage("a read tried to write"))
     }
 
     /// Runs a rule without the write lock. `None` means that it has something to change.
-    pub fn probe<T>(&self, mut rule: impl FnMut(&mut Tx) -> Step<T>) -> Result<Option<T>> {
+    pub fn check<T>(&self, rule: &mut impl Rule<T>) -> Result<Option<T>> {
         self.check_caller()?;
         let mut outcome = None;
-        self.repository.read(&mut |store| outcome = Some(self.scene().run(&mut Tx::reading(store), &mut rule)))?;
-        match outcome {
-            Some(Outcome::Halted(Halt::NeedsWriter)) => Ok(None),
-            outcome => self.conclude(outcome).map(Some),
+        // A newer format is the cause of whatever else goes wrong.
+        let mut explained = |tx: &mut Tx| match rule(tx) {
+            Err(Halt::Failed(error @ Error::Storage(_))) => Err(match tx.read().settings() {
+                Err(newer @ Error::NewerSchema { .. }) => newer.into(),
+                _ => error.into(),
+            }),
+            result => result,
+        };
+        self.repository
+            .read(&mut |store| outcome = Some(call::run_rule(self, &mut Tx::reading(store), &mut explained).0))?;
+        if let Some(Ok(Err(Halt::NeedsWriter))) = outcome { Ok(None) } else { call::conclude(outcome).map(Some) }
+    }
+
+    /// Whether a check without the write lock could spare a write, and would see all that it must.
+    fn should_check<T, R>(&self, op: &Op<T, R>) -> bool {
+        op.checks_first
+            && (self.limits.writers == 1 || op.request.is_alone())
+            && self.abandoned.load(Ordering::SeqCst) == 0
+            && op.scope.as_ref().is_none_or(|scope| self.deferred.within(scope).is_empty())
+    }
+
+    /// Runs a write and blocks until it is committed, perhaps by the thread of another caller.
+    pub fn run<T: Send + 'static>(&self, op: Op<T, impl Rule<T> + Send + 'static>) -> Result<T> {
+        self.run_by(op, self.deadline())
+    }
+
+    pub fn run_by<T, R>(&self, op: Op<T, R>, deadline: Instant) -> Result<T>
+    where
+        T: Send + 'static,
+        R: Rule<T> + Send + 'static,
+    {
+        self.block_on(op, deadline, |call| Some(call.clone()))
+    }
+
+    /// Runs a write in a commit of its own on this thread, as one that borrows from its caller must.
+    pub fn run_here<T>(&self, op: Op<T, impl Rule<T>>) -> Result<T> {
+        self.block_on(op.alone_if(true), self.deadline(), |_| None)
+    }
+
+    fn block_on<T, R: Rule<T>>(
+        &self,
+        mut op: Op<T, R>,
+        deadline: Instant,
+        share: impl FnOnce(&Arc<Call<T, R>>) -> Option<SharedJob>,
+    ) -> Result<T> {
+        if let Err(error) = self.check_caller() {
+            op.fallback.into_iter().for_each(|release| self.defer(release));
+            return Err(error);
         }
-    }
-
-    /// Runs a rule in a commit that other callers may share, perhaps on the thread of one of them.
-    pub fn write<T, R>(&self, how: Commit, rule: R) -> Result<T>
-    where
-        T: Send + 'static,
-        R: Fn(&mut Tx) -> Step<T> + Send + Sync + 'static,
-    {
-        self.check_caller()?;
-        let call = Arc::new(Call::new(how, rule));
-        self.writer.share(call.clone() as Arc<dyn Job>, &*self.repository, self.scene());
-        self.conclude(call.take())
-    }
-
-    /// As [`Self::write`], but takes no write lock unless the rule finds something to change.
-    pub fn write_if_needed<T, R>(&self, how: Commit, rule: R) -> Result<T>
-    where
-        T: Send + 'static,
-        R: Fn(&mut Tx) -> Step<T> + Send + Sync + 'static,
-    {
-        self.probe(&rule)?.map_or_else(|| self.write(how, rule), Ok)
-    }
-
-    /// Runs a rule in a commit of its own, on this thread, as one that calls the user's code must.
-    pub fn write_alone<T>(&self, how: Commit, rule: impl FnOnce(&mut Tx) -> Step<T>) -> Result<T> {
-        let (mut rule, mut outcome) = (Some(rule), None);
-        self.exclusively(|| {
-            self.repository.write(&plan(&*self.repository, how), &mut |store| {
-                outcome = rule.take().map(|rule| self.scene().run(&mut Tx::writing(store), rule));
-                outcome.as_ref().is_some_and(|outcome| outcome.ran() == Ran::Well)
-            })
-        })?;
-        self.conclude(outcome)
+        if self.should_check(&op)
+            && let Some(nothing) = self.check(&mut op.rule)?
+        {
+            return Ok(nothing);
+        }
+        let (call, request) = Call::new(op);
+        let caller = self.enter(share(&call), request, deadline, Some(thread::current()));
+        loop {
+            match self.wait_in_queue(&caller) {
+                Status::Leading => Lead::new(self, &caller, Some(&*call)).commit(),
+                Status::Waiting => break call.finish(self, Err(Error::Busy)),
+                Status::Done => break,
+            }
+        }
+        self.listeners.notify(&call.take_events());
+        let (outcome, owed) = call.take();
+        // The clean-up after a failure gets what is left of the call's time, and then goes to the background.
+        if owed.iter().any(|release| Instant::now() >= deadline || release.make(self, deadline).is_err()) {
+            self.deferred.start(self);
+        }
+        call::conclude(outcome)
     }
 
     /// Runs `work` while none of this manager's other callers writes.
-    pub fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn exclusively<T>(&self, deadline: Instant, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check_caller()?;
-        self.writer.alone(work)
-    }
-
-    fn conclude<T>(&self, outcome: Option<Outcome<T>>) -> Result<T> {
-        match outcome {
-            Some(Outcome::Done(value, effects)) => {
-                self.arrivals.note(&effects.changed);
-                effects.stirred.iter().for_each(|context| self.waiters.wake(Some(context)));
-                self.listeners.tell(&effects.events);
-                Ok(value)
-            }
-            Some(Outcome::Halted(Halt::Failed(error)) | Outcome::Refused(error)) => Err(error),
-            Some(Outcome::Panicked(panic)) => resume_unwind(panic),
-            _ => Err(Error::storage("the repository did not run the transaction")),
+        let caller = self.enter(None, Request::new(Commit::Lazy, true), deadline, Some(thread::current()));
+        match self.wait_in_queue(&caller) {
+            Status::Leading => Lead::new(self, &caller, None).exclusively(work),
+            _ => Err(Error::Busy),
         }
     }
 
-    /// Starts listening for changes in `contexts`. What changed before now goes unnoticed.
-    pub fn watch(&self, contexts: &Contexts, want: Want) -> waiters::Watch {
+    /// Puts a caller into the queue of writers.
+    fn enter(
+        &self,
+        job: Option<SharedJob>,
+        request: Request,
+        deadline: Instant,
+        thread: Option<Thread>,
+    ) -> Arc<Caller> {
+        let caller = Arc::new(Caller { job, request, deadline, thread, state: Mutex::default() });
+        if lock(&self.queue).push(&caller) {
+            self.appoint(caller.clone());
+        }
+        caller
+    }
+
+    /// Blocks until a caller is to lead or has been served. It gives `Waiting` if its time ran out first.
+    fn wait_in_queue(&self, caller: &Arc<Caller>) -> Status {
+        loop {
+            let mut state = lock(&caller.state);
+            let (status, others) = (take(&mut state.status), take(&mut state.others));
+            drop(state);
+            match (status, caller.deadline.checked_duration_since(Instant::now())) {
+                (Status::Waiting, Some(left)) => thread::park_timeout(left),
+                (Status::Waiting, None) if lock(&self.queue).withdraw(caller) => return status,
+                // It is part of a commit, which ends by the same deadline unless the disk is slow.
+                (Status::Waiting, None) => thread::park_timeout(Duration::from_millis(10)),
+                _ => {
+                    group_commit::wake_all(others);
+                    return status;
+                }
+            }
+        }
+    }
+
+    /// Has a caller lead the next commit.
+    fn appoint(&self, leader: Arc<Caller>) {
+        #[cfg(feature = "tokio")]
+        if leader.thread.is_none() {
+            return self.lead_for_task(leader);
+        }
+        leader.wake(Status::Leading);
+    }
+
+    #[cfg(not(feature = "tokio"))]
+    fn answer_tasks(&self, _: Vec<Arc<Caller>>) {}
+
+    /// Makes a release that a `Drop` owes. It waits for that only if it `may_block` and no earlier one is still due.
+    pub fn release(&self, release: Release, may_block: bool) {
+        let is_prompt = may_block && self.check_caller().is_ok() && self.deferred.within(&Contexts::All).is_empty();
+        if !is_prompt || release.make(self, self.deadline()).is_err() {
+            self.defer(release);
+        }
+    }
+
+    fn defer(&self, release: Release) {
+        if !self.process.is_parent() {
+            self.deferred.add([release]);
+            self.deferred.start(self);
+        }
+    }
+
+    pub fn close(&self) {
+        self.deferred.close(self);
+    }
+
+    fn wake(&self, effects: &Effects) {
+        effects.woken.iter().for_each(|context| self.waiters.wake(Some(context)));
+    }
+
+    /// Starts hearing of other owners' changes. What they changed before now goes unnoticed.
+    fn subscribe(&self) {
         self.subscribed.call_once(|| {
             let waiters = self.waiters.clone();
             if let Err(error) = self.repository.subscribe(Arc::new(move |context| waiters.wake(context))) {
                 tracing::warn!(%error, "other processes' input will be noticed only once a second");
             }
         });
-        self.waiters.watch(contexts, want)
     }
 }

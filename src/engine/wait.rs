@@ -1,4 +1,4 @@
-//! The one waiting loop: try, and if there is nothing, nap until something changes.
+//! The one waiting loop: try, and if there is nothing, sleep until something changes.
 
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
@@ -14,10 +14,10 @@ use crate::rules::Attempt;
 
 /// Some changes come unannounced, such as a hand edit or a producer killed just after its commit,
 /// so a waiter looks again after this long.
-const LONGEST_NAP: Duration = Duration::from_secs(1);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-/// In a crowd naps are longer, so that all of them together look 100 times a second at most.
-const NAP_PER_WAITER: Duration = Duration::from_millis(10);
+/// In a crowd each sleeps longer, so that all of them together look 100 times a second at most.
+const SLEEP_PER_WAITER: Duration = Duration::from_millis(10);
 
 pub struct Wait {
     contexts: Contexts,
@@ -27,61 +27,65 @@ pub struct Wait {
     watch: Option<Watch>,
 }
 
-/// What follows a try.
-pub enum Next<T> {
-    /// `None` on time-out.
-    Return(Option<T>),
-    Nap(Duration),
-}
-
 impl Wait {
     pub fn new(contexts: Contexts, want: Want, timeout: Duration) -> Self {
         Self { contexts, want, deadline: Instant::now().checked_add(timeout), watch: None }
     }
 
-    /// Tries, and decides how long to nap. The sync and the async loop differ only in how they nap.
-    pub fn step<T>(&mut self, engine: &Engine, mut attempt: impl FnMut() -> Result<Attempt<T>>) -> Result<Next<T>> {
-        loop {
-            let until = match attempt()? {
-                Attempt::Ready(value) => return Ok(Next::Return(Some(value))),
-                Attempt::NotYet(until) => until,
-            };
-            let left =
-                self.deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-            match &self.watch {
-                _ if left.is_zero() => return Ok(Next::Return(None)),
-                Some(watch) => return Ok(Next::Nap(nap(engine, watch, until).min(left))),
-                // Try once more, now that no change can slip past.
-                None => self.watch = Some(engine.watch(&self.contexts, self.want)),
-            }
-        }
+    fn time_left(&self) -> Option<Duration> {
+        let left = self.deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        Some(left).filter(|left| !left.is_zero())
     }
 
-    /// Ready once something has changed.
-    pub fn poll(&self, task: &Context<'_>) -> std::task::Poll<()> {
-        self.watch.as_ref().map_or(std::task::Poll::Ready(()), |watch| watch.poll(task))
+    /// What to sleep on, and for how long at most, after a try that found nothing.
+    fn sleep(&mut self, engine: &Engine, until: Option<Millis>, left: Duration) -> (&Watch, Duration) {
+        // The first time it tries again at once, now that no change can slip past.
+        let left = if self.watch.is_none() { Duration::ZERO } else { left };
+        let watch = self.watch.get_or_insert_with(|| engine.waiters.watch(&self.contexts, self.want));
+        let due = until.map_or(left, |until| time::span(until.saturating_sub(engine.now())));
+        (watch, LONGEST_SLEEP.max(SLEEP_PER_WAITER * watch.crowd()).min(due).min(left))
     }
 
-    /// Waits on this thread.
+    /// Waits on this thread. `None` on time-out.
     pub fn block<T>(mut self, engine: &Engine, mut attempt: impl FnMut() -> Result<Attempt<T>>) -> Result<Option<T>> {
         loop {
-            let end = match self.step(engine, &mut attempt)? {
-                Next::Return(value) => return Ok(value),
-                Next::Nap(nap) => Instant::now() + nap,
+            let until = match attempt()? {
+                Attempt::Ready(value) => return Ok(Some(value)),
+                Attempt::NotYet(until) => until,
             };
-            let waker = Waker::from(Arc::new(Unpark(thread::current())));
-            while self.poll(&Context::from_waker(&waker)).is_pending()
+            let Some(left) = self.time_left() else { return Ok(None) };
+            engine.subscribe();
+            let (watch, span) = self.sleep(engine, until, left);
+            let (end, waker) = (Instant::now() + span, Waker::from(Arc::new(Unpark(thread::current()))));
+            while watch.poll(&Context::from_waker(&waker)).is_pending()
                 && let Some(left) = end.checked_duration_since(Instant::now())
             {
                 thread::park_timeout(left);
             }
         }
     }
-}
 
-fn nap(engine: &Engine, watch: &Watch, until: Option<Millis>) -> Duration {
-    let longest = LONGEST_NAP.max(NAP_PER_WAITER * watch.crowd());
-    until.map_or(longest, |until| time::span(until.saturating_sub(engine.now())).min(longest))
+    /// Waits in a task. `None` on time-out.
+    #[cfg(feature = "tokio")]
+    pub async fn suspend<T, F>(mut self, engine: &Engine, mut attempt: impl FnMut() -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = Result<Attempt<T>>>,
+    {
+        loop {
+            let until = match attempt().await? {
+                Attempt::Ready(value) => return Ok(Some(value)),
+                Attempt::NotYet(until) => until,
+            };
+            let Some(left) = self.time_left() else { return Ok(None) };
+            if !engine.subscribed.is_completed() {
+                engine.offload(|engine| Ok(engine.subscribe())).await?;
+            }
+            let (watch, span) = self.sleep(engine, until, left);
+            if !span.is_zero() {
+                let _ = tokio::time::timeout(span, std::future::poll_fn(|task| watch.poll(task))).await;
+            }
+        }
+    }
 }
 
 struct Unpark(Thread);

@@ -18,7 +18,7 @@ pub enum Want {
     Own,
 }
 
-type Groups = HashMap<Want, BTreeMap<u64, Arc<Bell>>>;
+type Groups = HashMap<Want, BTreeMap<u64, Arc<Waiter>>>;
 
 #[derive(Default)]
 pub struct Waiters(Mutex<Registry>);
@@ -41,14 +41,14 @@ impl Registry {
 }
 
 #[derive(Default)]
-struct Bell {
-    rang: AtomicBool,
+struct Waiter {
+    is_woken: AtomicBool,
     waker: Mutex<Option<Waker>>,
 }
 
-impl Bell {
-    fn ring(&self) {
-        self.rang.store(true, Ordering::SeqCst);
+impl Waiter {
+    fn wake(&self) {
+        self.is_woken.store(true, Ordering::SeqCst);
         if let Some(waker) = lock(&self.waker).take() {
             waker.wake();
         }
@@ -57,14 +57,14 @@ impl Bell {
 
 impl Waiters {
     pub fn watch(self: &Arc<Self>, contexts: &Contexts, want: Want) -> Watch {
-        let bell = Arc::<Bell>::default();
+        let waiter = Arc::<Waiter>::default();
         let mut registry = lock(&self.0);
         registry.arrivals += 1;
         registry.count += 1;
         let arrival = registry.arrivals;
         let groups = registry.by_stem(contexts).entry(contexts.stem().into()).or_default();
-        groups.entry(want).or_default().insert(arrival, bell.clone());
-        Watch { waiters: self.clone(), contexts: contexts.clone(), want, arrival, bell }
+        groups.entry(want).or_default().insert(arrival, waiter.clone());
+        Watch { waiters: self.clone(), contexts: contexts.clone(), want, arrival, waiter }
     }
 
     /// Wakes those who wait for a context, or for any.
@@ -79,12 +79,12 @@ impl Waiters {
                 woken.extend((0..=id.len()).filter_map(|end| registry.prefixed.get(id.get(..end)?)));
             }
         }
-        let bells: Vec<_> = (woken.into_iter().flatten())
-            .flat_map(|(want, bells)| bells.values().take(if *want == Want::Own { usize::MAX } else { 1 }))
+        let waiters: Vec<_> = (woken.into_iter().flatten())
+            .flat_map(|(want, waiters)| waiters.values().take(if *want == Want::Own { usize::MAX } else { 1 }))
             .cloned()
             .collect();
         drop(registry);
-        bells.iter().for_each(|bell| bell.ring());
+        waiters.iter().for_each(|waiter| waiter.wake());
     }
 }
 
@@ -94,14 +94,14 @@ pub struct Watch {
     contexts: Contexts,
     want: Want,
     arrival: u64,
-    bell: Arc<Bell>,
+    waiter: Arc<Waiter>,
 }
 
 impl Watch {
     /// Ready if something changed since it was last ready.
     pub fn poll(&self, task: &Context<'_>) -> Poll<()> {
-        *lock(&self.bell.waker) = Some(task.waker().clone());
-        if self.bell.rang.swap(false, Ordering::SeqCst) { Poll::Ready(()) } else { Poll::Pending }
+        *lock(&self.waiter.waker) = Some(task.waker().clone());
+        if self.waiter.is_woken.swap(false, Ordering::SeqCst) { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// How many wait on this manager.
@@ -116,11 +116,11 @@ impl Drop for Watch {
         registry.count -= 1;
         let by_stem = registry.by_stem(&self.contexts);
         let Some(groups) = by_stem.get_mut(self.contexts.stem()) else { return };
-        let bells = groups.entry(self.want).or_default();
-        let was_first = bells.keys().next() == Some(&self.arrival);
-        bells.remove(&self.arrival);
-        let heir = bells.values().next().filter(|_| was_first && self.want != Want::Own).cloned();
-        if bells.is_empty() {
+        let waiters = groups.entry(self.want).or_default();
+        let was_first = waiters.keys().next() == Some(&self.arrival);
+        waiters.remove(&self.arrival);
+        let heir = waiters.values().next().filter(|_| was_first && self.want != Want::Own).cloned();
+        if waiters.is_empty() {
             groups.remove(&self.want);
         }
         if groups.is_empty() {
@@ -128,7 +128,7 @@ impl Drop for Watch {
         }
         drop(registry);
         if let Some(heir) = heir {
-            heir.ring();
+            heir.wake();
         }
     }
 }

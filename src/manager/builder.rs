@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::MessageQueueManager;
 use crate::backend::sqlite::SqliteRepository;
-use crate::engine::Engine;
+use crate::engine::{Engine, Op};
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::model::time::SystemClock;
 use crate::model::{Clock, MessageQueueListener, Policy, TurnOptions};
-use crate::reaper::Running;
+use crate::reaper::Reaper;
 use crate::repository::{Commit, MessageQueueRepository};
 use crate::rules::control;
 
@@ -81,17 +81,17 @@ impl ManagerBuilder {
         if self.reap_every == Some(Duration::ZERO) {
             return Err(Error::Invalid("reap_every is zero; pass None to turn the reaper off".into()));
         }
-        let engine = Engine::new(Box::new(repository), self.clock, self.turns);
+        let engine = Engine::new(Box::new(repository), self.clock);
         for listener in self.listeners {
             engine.listeners.add(listener);
         }
         if !self.policy.is_empty() {
             let changes = self.policy;
-            engine.write_if_needed(Commit::Durable, move |tx| {
-                control::update_policy(tx, |policy| changes.iter().for_each(|change| change(policy)))
-            })?;
+            let apply = |policy: &mut Policy| changes.iter().for_each(|change| change(policy));
+            engine.run_here(Op::new(Commit::Durable, |tx| control::update_policy(tx, apply)).checking_first())?;
         }
-        Ok(MessageQueueManager { handle: Handle::new(Running::start(engine, self.reap_every)?) })
+        let reaper = self.reap_every.map(|pause| Reaper::start(engine.clone(), pause)).transpose()?;
+        Ok(MessageQueueManager { handle: Handle::new(engine, reaper), turns: self.turns })
     }
 }
 

@@ -4,68 +4,66 @@ use uuid::Uuid;
 
 use super::MessageQueueManager;
 use crate::error::{Error, Result};
-use crate::model::{ContextId, Edit, Filter, Policy, Priority, QueuedInput, Reaped, Released, State};
-use crate::reaper;
-use crate::repository::Commit;
-use crate::rules::select::Purpose;
-use crate::rules::{Step, Tx, control, reap};
+use crate::model::{ContextId, Edit, Filter, Policy, QueuedInput, Reaped, Released, State};
+use crate::rules::{Tx, reap};
+use crate::{ops, reaper};
 
 /// # Control
 impl MessageQueueManager {
     /// Cancels a pending input and erases its content. False if it is claimed, gone or unknown.
     pub fn remove(&self, uuid: Uuid) -> Result<bool> {
-        self.handle.write_if_needed(Commit::Durable, move |tx| control::cancel(tx, uuid))
+        self.handle.run(ops::remove(uuid))
     }
 
     /// Changes a pending input, which keeps its uuid and sequence, and gives the new version. If a
     /// claim came first, fails with [`Error::WrongState`].
     pub fn edit(&self, uuid: Uuid, edit: Edit) -> Result<QueuedInput> {
-        self.handle.write(Commit::Durable, move |tx| control::edit(tx, uuid, &edit))
+        self.handle.run(ops::edit(uuid, edit))
     }
 
     /// Cancels the matching pending inputs and returns them, as an up-arrow key would.
     pub fn recall<P: Fn(&QueuedInput) -> bool>(&self, filter: &Filter<P>) -> Result<Vec<QueuedInput>> {
-        self.take(Commit::Durable, filter, Priority::Later, Purpose::Recall, control::recall)
+        self.handle.run_here(ops::recall(filter.by_ref()))
     }
 
     /// Cancels every pending input of a context, and counts them.
     pub fn clear(&self, context: &ContextId) -> Result<u64> {
-        self.on_context(context, |tx, id| control::clear(tx, id, "cleared"))
+        self.handle.run(ops::clear(context.clone()))
     }
 
     /// Makes an unclaimed input whose content is kept pending again. It keeps its sequence, loses
     /// its failures and restarts its TTL. Caps apply as they do to a new input.
     pub fn requeue(&self, uuid: Uuid) -> Result<()> {
-        self.handle.write(Commit::Durable, move |tx| control::requeue(tx, uuid))
+        self.handle.run(ops::requeue(uuid))
     }
 
     /// Pauses a context, for every process and across restarts: it accepts input and hands out
     /// none. A running turn may finish.
     pub fn pause(&self, context: &ContextId) -> Result<()> {
-        self.on_context(context, |tx, id| control::pause(tx, id, "paused on request"))
+        self.handle.run(ops::pause(context.clone()))
     }
 
     /// Lifts a context's pause, back-off or delay, and forgets its failed turns.
     pub fn resume(&self, context: &ContextId) -> Result<()> {
-        self.on_context(context, control::resume)
+        self.handle.run(ops::resume(context.clone()))
     }
 
     /// Takes a context's claims and turn from an agent that is alive but hung, without a failure.
     /// Its next attempt to settle them fails.
     pub fn release(&self, context: &ContextId) -> Result<Released> {
-        self.on_context(context, control::release)
+        self.handle.run(ops::release(context.clone()))
     }
 
     /// Changes the stored policy, and gives the result. A lowered cap evicts nothing unless
     /// overflow is `DropOldest`, and then in the reaper.
     pub fn update_policy(&self, change: impl FnOnce(&mut Policy)) -> Result<Policy> {
-        self.handle.write_alone(Commit::Durable, |tx| control::update_policy(tx, change))
+        self.handle.run_here(ops::update_policy(change))
     }
 
     /// Runs one pass of the reaper now: frees what dead owners held, expires, trims to a lowered
     /// cap, prunes history, and returns disk space. Other writers go on meanwhile.
     pub fn reap(&self) -> Result<Reaped> {
-        reaper::pass(&self.handle, true)
+        reaper::pass(&self.handle, true, &|| Some(self.handle.deadline()))
     }
 
     /// Deletes every input in one state of history, and counts them. Their uuids are forgotten.
@@ -73,22 +71,18 @@ impl MessageQueueManager {
         if state.is_live() {
             return Err(Error::Invalid(format!("{state} inputs cannot be purged; clear or release their context")));
         }
-        reaper::repeat(&self.handle, move |tx| reap::purge(tx, state))
+        reaper::repeat(&self.handle, move |tx: &mut Tx| reap::purge(tx, state), &|| Some(self.handle.deadline()))
+    }
+
+    /// Counts every context's inputs afresh and offers it to the workers, which mends what
+    /// [`check`](Self::check) reports of wrong counts. Other writers wait meanwhile.
+    pub fn repair(&self) -> Result<()> {
+        self.handle.run(ops::repair())
     }
 
     /// Writes a consistent copy of the whole database to a new file, while writers go on.
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<()> {
         self.handle.check_caller()?;
         self.handle.repository.backup(to.as_ref())
-    }
-
-    pub(super) fn on_context<T, R>(&self, context: &ContextId, rule: R) -> Result<T>
-    where
-        T: Send + 'static,
-        R: Fn(&mut Tx, &ContextId) -> Step<T> + Send + Sync + 'static,
-    {
-        self.handle.chores.run(&self.handle)?;
-        let context = context.clone();
-        self.handle.write(Commit::Durable, move |tx| rule(tx, &context))
     }
 }

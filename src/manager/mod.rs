@@ -2,7 +2,7 @@
 
 mod builder;
 mod control;
-mod look;
+mod query;
 mod turns;
 
 use std::fmt;
@@ -11,16 +11,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::builder::ManagerBuilder;
-pub use self::look::Records;
+pub use self::query::Records;
 use crate::claim::Claim;
 use crate::engine::{ListenerId, Wait, Want};
 use crate::error::Result;
 use crate::handle::Handle;
-use crate::model::{Contexts, Filter, Imported, MessageQueueListener, Priority, QueuedInput, Receipt};
-use crate::repository::{Commit, MessageQueueRepository};
-use crate::rules::enqueue::enqueue;
-use crate::rules::select::{self, Picked, Purpose};
-use crate::rules::{Attempt, Step, Tx};
+use crate::model::{Filter, Imported, MessageQueueListener, Priority, QueuedInput, Receipt, TurnOptions};
+use crate::ops;
+use crate::repository::MessageQueueRepository;
+use crate::rules::Attempt;
+use crate::rules::select::Handed;
 
 /// A queue of mid-turn input. Clones share one repository; use them from any thread.
 ///
@@ -29,6 +29,7 @@ use crate::rules::{Attempt, Step, Tx};
 #[derive(Clone)]
 pub struct MessageQueueManager {
     pub(crate) handle: Handle,
+    pub(crate) turns: TurnOptions,
 }
 
 impl MessageQueueManager {
@@ -51,7 +52,7 @@ impl MessageQueueManager {
     ///
     /// The first copy of a uuid wins, so after any error it is safe to try the same input again.
     pub fn enqueue(&self, input: QueuedInput) -> Result<Receipt> {
-        self.handle.write(Commit::Durable, move |tx| enqueue(tx, &input))
+        self.handle.run(ops::enqueue(input))
     }
 
     /// Stores inputs in order, in one transaction: all of them or none.
@@ -59,7 +60,7 @@ impl MessageQueueManager {
         if inputs.is_empty() {
             return Ok(Vec::new());
         }
-        self.handle.write(Commit::Durable, move |tx| inputs.iter().map(|input| enqueue(tx, input)).collect())
+        self.handle.run(ops::enqueue_all(inputs))
     }
 
     /// As [`enqueue_all`](Self::enqueue_all), for more inputs than fit in memory. An error from
@@ -68,25 +69,29 @@ impl MessageQueueManager {
     /// The iterator runs inside the transaction, so other writers wait for it, and it may not call
     /// the queue.
     pub fn import(&self, inputs: impl IntoIterator<Item = Result<QueuedInput>>) -> Result<Imported> {
-        self.handle.write_alone(Commit::Durable, |tx| {
-            let mut imported = Imported::default();
-            for input in inputs {
-                *if enqueue(tx, &input?)?.is_duplicate { &mut imported.duplicates } else { &mut imported.stored } += 1;
-            }
-            Ok(imported)
-        })
+        self.handle.run_here(ops::import(inputs.into_iter()))
     }
 
     /// Claims the matching inputs of `max_priority` or more urgent, in drain order.
     ///
     /// They come back unless you [`ack`](Claim::ack), so a crash loses nothing. Finding nothing
-    /// takes no write lock.
+    /// takes no write lock. A claim holds at most 64 MiB, and the rest waits for the next.
     pub fn claim<P>(&self, filter: &Filter<P>, max_priority: Priority) -> Result<Claim>
     where
         P: Fn(&QueuedInput) -> bool,
     {
-        let handed = self.take(Commit::Lazy, filter, max_priority, Purpose::Deliver, select::hand_out)?;
-        Ok(Claim::new(&self.handle, handed))
+        Ok(Claim::new(&self.handle, self.hand_out(filter, max_priority)?))
+    }
+
+    fn hand_out<P: Fn(&QueuedInput) -> bool>(
+        &self,
+        filter: &Filter<P>,
+        max_priority: Priority,
+    ) -> Result<Option<Handed>> {
+        match filter.portable() {
+            Some(filter) => self.handle.run(ops::claim(filter, max_priority)),
+            None => self.handle.run_here(ops::claim(filter.by_ref(), max_priority)),
+        }
     }
 
     /// As [`claim`](Self::claim), but blocks until something matches, from this process or
@@ -95,17 +100,8 @@ impl MessageQueueManager {
     where
         P: Fn(&QueuedInput) -> bool,
     {
-        let claim =
-            claim_wait(filter, max_priority, timeout).block(&self.handle, || self.try_claim(filter, max_priority))?;
-        Ok(claim.unwrap_or_else(|| Claim::new(&self.handle, None)))
-    }
-
-    pub(crate) fn try_claim<P>(&self, filter: &Filter<P>, max_priority: Priority) -> Result<Attempt<Claim>>
-    where
-        P: Fn(&QueuedInput) -> bool,
-    {
-        let claim = self.claim(filter, max_priority)?;
-        Ok(if claim.is_empty() && filter.limit > 0 { Attempt::NotYet(None) } else { Attempt::Ready(claim) })
+        let attempt = || self.hand_out(filter, max_priority).map(Attempt::from);
+        Ok(Claim::new(&self.handle, claim_wait(filter, max_priority, timeout).block(&self.handle, attempt)?))
     }
 
     /// Selects and removes the matching inputs in one transaction.
@@ -116,7 +112,10 @@ impl MessageQueueManager {
     where
         P: Fn(&QueuedInput) -> bool,
     {
-        self.take(Commit::Durable, filter, max_priority, Purpose::Deliver, select::drain)
+        match filter.portable() {
+            Some(filter) => self.handle.run(ops::drain(filter, max_priority)),
+            None => self.handle.run_here(ops::drain(filter.by_ref(), max_priority)),
+        }
     }
 
     /// Drains the first matching input of any priority.
@@ -125,38 +124,6 @@ impl MessageQueueManager {
         P: Fn(&QueuedInput) -> bool,
     {
         Ok(self.drain_for_injection(&filter.first(), Priority::Later)?.pop())
-    }
-
-    /// Selects a batch and does something to it, in one transaction.
-    fn take<P, T>(
-        &self,
-        how: Commit,
-        filter: &Filter<P>,
-        max_priority: Priority,
-        purpose: Purpose,
-        change: fn(&mut Tx, Vec<Picked>) -> Step<T>,
-    ) -> Result<T>
-    where
-        P: Fn(&QueuedInput) -> bool,
-        T: Send + 'static,
-    {
-        self.handle.chores.run(&self.handle)?;
-        let rule = |tx: &mut Tx| select::select(tx, filter, max_priority, purpose).and_then(|batch| change(tx, batch));
-        let is_sure = match &filter.contexts {
-            Contexts::One(id) if how == Commit::Lazy && filter.predicate.is_none() => {
-                self.handle.arrivals.take(id, max_priority)
-            }
-            _ => false,
-        };
-        if !is_sure && let Some(nothing) = self.handle.probe(rule)? {
-            return Ok(nothing);
-        }
-        match filter.portable() {
-            Some(filter) => self.handle.write(how, move |tx| {
-                select::select(tx, &filter, max_priority, purpose).and_then(|batch| change(tx, batch))
-            }),
-            None => self.handle.write_alone(how, rule),
-        }
     }
 
     /// Adds a listener; a closure that takes `&Event` will do.
@@ -174,7 +141,7 @@ impl MessageQueueManager {
 
 pub(crate) fn claim_wait<P>(filter: &Filter<P>, max_priority: Priority, timeout: Duration) -> Wait {
     let want = if filter.predicate.is_some() { Want::Own } else { Want::Inputs(max_priority) };
-    Wait::new(filter.contexts.clone(), want, timeout)
+    Wait::new(filter.contexts.clone(), want, if filter.limit == 0 { Duration::ZERO } else { timeout })
 }
 
 impl fmt::Debug for MessageQueueManager {

@@ -10,6 +10,8 @@ pub struct Filter<P = fn(&QueuedInput) -> bool> {
     pub(crate) contexts: Contexts,
     pub(crate) predicate: Option<P>,
     pub(crate) limit: usize,
+    /// The most content that a batch may hold, unless it is one input.
+    pub(crate) max_bytes: usize,
 }
 
 impl Filter {
@@ -34,7 +36,7 @@ impl Filter {
     /// panics, nothing changes. If it calls a queue, that call fails with
     /// [`Error::Reentrant`](crate::Error::Reentrant).
     pub fn matching<P: Fn(&QueuedInput) -> bool>(self, predicate: P) -> Filter<P> {
-        Filter { contexts: self.contexts, predicate: Some(predicate), limit: self.limit }
+        Filter { contexts: self.contexts, predicate: Some(predicate), limit: self.limit, max_bytes: self.max_bytes }
     }
 }
 
@@ -49,9 +51,15 @@ impl<P: Fn(&QueuedInput) -> bool> Filter<P> {
         self.predicate.as_ref().is_none_or(|predicate| predicate(input))
     }
 
+    /// The same filter, borrowing its predicate.
+    pub(crate) fn by_ref(&self) -> Filter<&P> {
+        let &Self { limit, max_bytes, .. } = self;
+        Filter { contexts: self.contexts.clone(), predicate: self.predicate.as_ref(), limit, max_bytes }
+    }
+
     /// The same filter, for one input.
     pub(crate) fn first(&self) -> Filter<&P> {
-        Filter { contexts: self.contexts.clone(), predicate: self.predicate.as_ref(), limit: self.limit.min(1) }
+        self.by_ref().limit(self.limit.min(1))
     }
 
     /// A copy that another thread may use, if there is no predicate to tie it to this one.
@@ -62,7 +70,7 @@ impl<P: Fn(&QueuedInput) -> bool> Filter<P> {
 
 impl From<Contexts> for Filter {
     fn from(contexts: Contexts) -> Self {
-        Self { contexts, predicate: None, limit: usize::MAX }
+        Self { contexts, predicate: None, limit: usize::MAX, max_bytes: usize::MAX }
     }
 }
 

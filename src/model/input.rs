@@ -147,13 +147,17 @@ impl Body {
         self.text.is_empty() && self.attachments.raw().is_none()
     }
 
+    /// The bytes that it takes in the store.
+    pub fn size(&self) -> usize {
+        self.text.len() + self.metadata.text().into_iter().chain(self.attachments.text()).map(str::len).sum::<usize>()
+    }
+
     /// Refuses a body that is empty or too large.
     pub fn check(&self) -> Result<()> {
         if self.is_empty() {
             return Err(Error::Invalid("the text is empty and there are no attachments".into()));
         }
-        let json_bytes: usize = self.metadata.text().into_iter().chain(self.attachments.text()).map(str::len).sum();
-        if self.text.len() + json_bytes > QueuedInput::MAX_BYTES {
+        if self.size() > QueuedInput::MAX_BYTES {
             return Err(Error::TooLarge { what: "input", limit: QueuedInput::MAX_BYTES });
         }
         Ok(())

@@ -22,6 +22,8 @@ pub struct Policy {
     pub max_failures: u32,
     /// How long history is kept, and so how long a uuid is recognised. 7 days by default.
     pub retention: Duration,
+    /// How long an input or a turn is retried after its first error, at least. An hour by default.
+    pub retry_for: Duration,
 }
 
 impl Default for Policy {
@@ -33,6 +35,7 @@ impl Default for Policy {
             overflow: Overflow::Reject,
             max_failures: 5,
             retention: Duration::from_secs(7 * 24 * 60 * 60),
+            retry_for: Duration::from_secs(60 * 60),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! They come from the operating system each time. A generator in memory, which another crate can
 //! choose for `uuid`, would repeat its parent's values in every forked child.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::UNIX_EPOCH;
 
 use uuid::{Builder, Uuid};
@@ -18,6 +19,12 @@ fn bytes<const N: usize>() -> Result<[u8; N]> {
 /// A number below 2^62.
 pub fn number() -> Result<i64> {
     Ok((u64::from_ne_bytes(bytes()?) >> 2) as i64)
+}
+
+/// A number that this process has not given before. Beside an owner's id, that is unique.
+pub fn token() -> i64 {
+    static NEXT: AtomicI64 = AtomicI64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 /// A uuid of version 7. Its first 12 random bits are the fraction of its millisecond, so that each

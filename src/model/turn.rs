@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::Priority;
+use super::{Priority, QueuedInput};
 
 /// How one manager's turns take their input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -10,11 +10,18 @@ pub struct TurnOptions {
     pub(crate) debounce: Option<Debounce>,
     pub(crate) seed_up_to: Priority,
     pub(crate) steer_up_to: Priority,
+    pub(crate) max_batch_bytes: usize,
 }
 
 impl Default for TurnOptions {
     fn default() -> Self {
-        Self { leftovers: Leftovers::Batch, debounce: None, seed_up_to: Priority::Next, steer_up_to: Priority::Next }
+        Self {
+            leftovers: Leftovers::Batch,
+            debounce: None,
+            seed_up_to: Priority::Next,
+            steer_up_to: Priority::Next,
+            max_batch_bytes: QueuedInput::MAX_BYTES,
+        }
     }
 }
 
@@ -29,6 +36,13 @@ impl TurnOptions {
     /// longer than `at_most` after its first input. NOW input and commands end the wait.
     pub fn debounce(mut self, quiet: Duration, at_most: Duration) -> Self {
         self.debounce = Some(Debounce { quiet, at_most });
+        self
+    }
+
+    /// Lowers the most content that a seed or a steering batch holds from 16 MiB, as for a model's
+    /// context window. A batch always has at least one input, and the rest follows in order.
+    pub fn max_batch_bytes(mut self, bytes: usize) -> Self {
+        self.max_batch_bytes = bytes.min(QueuedInput::MAX_BYTES);
         self
     }
 

@@ -21,6 +21,15 @@ impl OwnerId {
     }
 }
 
+/// One hand-out of inputs or of a turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Holder {
+    /// Who was given it.
+    pub owner: OwnerId,
+    /// Tells it from that owner's other hand-outs.
+    pub token: i64,
+}
+
 /// An input without its content. The fields from `priority` to `reason` can change.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Row {
@@ -47,11 +56,19 @@ pub struct Row {
     /// When its TTL runs out.
     pub expires_at: Option<Millis>,
     /// Who has claimed it.
-    pub owner: Option<OwnerId>,
-    /// How often it was handed out. With `owner`, this identifies one hand-out.
+    pub holder: Option<Holder>,
+    /// The [turn](OwedTurn::id) that it was last handed to.
+    pub turn: Option<i64>,
+    /// How often it was handed out.
     pub deliveries: u32,
-    /// How many hand-outs failed.
+    /// How many hand-outs failed, by an error or a crash.
     pub failures: u32,
+    /// How many of those failures were crashes.
+    pub crashes: u32,
+    /// When its first error was.
+    pub failing_since: Option<Millis>,
+    /// When its back-off ends.
+    pub retry_at: Option<Millis>,
     /// The bytes of its content.
     pub size: u32,
     /// Why it last failed or was removed.
@@ -79,26 +96,33 @@ impl Content<'_> {
     }
 }
 
-/// A context: its counts, which the repository keeps in step with the rows, and its control fields.
+/// What is stored of a context, apart from its rows.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ContextRow {
     /// Its id.
     pub id: ContextId,
-    /// Its pending rows, less those that expire at or before the time asked for.
-    pub pending: u64,
-    /// Whether any pending row has a time of expiry, past or to come. In doubt, true.
-    pub can_expire: bool,
-    /// Its claimed rows.
-    pub claimed: u64,
-    /// What was last given to [`set_control`](super::WriteTx::set_control).
+    /// A summary of its live rows.
+    pub counts: Counts,
+    /// Whether and when it may run.
     pub control: Control,
 }
 
 impl ContextRow {
     /// A context of which nothing is stored.
     pub fn empty(id: &ContextId) -> Self {
-        Self { id: id.clone(), pending: 0, can_expire: false, claimed: 0, control: Control::default() }
+        Self { id: id.clone(), counts: Counts::default(), control: Control::default() }
     }
+}
+
+/// A summary of a context's live rows. The queue keeps it in step with them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Counts {
+    /// The pending rows, with those whose TTL has run out.
+    pub pending: u64,
+    /// The claimed rows.
+    pub claimed: u64,
+    /// No pending row expires before this time. `None` if none expires at all.
+    pub next_expiry: Option<Millis>,
 }
 
 /// Whether and when a context may run, and who is running it.
@@ -106,44 +130,89 @@ impl ContextRow {
 pub struct Control {
     /// Why it is paused.
     pub paused: Option<String>,
-    /// The running turn.
-    pub turn: Option<TurnRow>,
-    /// Whether a turn began and has not finished.
-    pub unfinished: bool,
-    /// How many turns failed in a row.
-    pub failures: u32,
-    /// Why the last of them failed.
-    pub last_error: Option<String>,
-    /// When the back-off after a failed turn ends.
-    pub retry_at: Option<Millis>,
-    /// When the delay of a suspended turn ends.
-    pub suspended_until: Option<Millis>,
+    /// The turn that has begun and has not finished.
+    pub owed: Option<OwedTurn>,
+    /// The attempt at that turn which is running now.
+    pub running: Option<RunningTurn>,
+    /// What keeps the next turn from beginning.
+    pub delay: Option<Delay>,
+    /// When the back-off of the input that failed last ends.
+    pub input_retry_at: Option<Millis>,
     /// Its place among the contexts that wait for a worker.
     pub place: Option<Place>,
 }
 
-/// A running turn.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct TurnRow {
-    /// Who runs it.
-    pub owner: OwnerId,
-    /// Tells it from the owner's other turns.
-    pub token: i64,
-    /// When it began.
+/// A turn that has begun and has not finished.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct OwedTurn {
+    /// Its id, which every attempt at it shares.
+    pub id: i64,
+    /// When it first began.
     pub since: Millis,
     /// The sequence of its command, if it runs one.
     pub command: Option<u64>,
+    /// How many attempts ended in an error since it last made progress.
+    pub errors: u32,
+    /// How many ended in a crash.
+    pub crashes: u32,
+    /// When the first of those errors was.
+    pub failing_since: Option<Millis>,
+    /// Why the last attempt failed.
+    pub last_error: Option<String>,
+}
+
+/// One attempt at a turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RunningTurn {
+    /// Who runs it.
+    pub holder: Holder,
+    /// When it began.
+    pub since: Millis,
     /// Set once Stop was pressed. Inputs up to this sequence are cancelled if they come back.
     pub stopped: Option<u64>,
 }
 
-/// A place in the line of contexts that wait for a worker.
+/// A wait before the next turn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Delay {
+    /// When it was set.
+    pub since: Millis,
+    /// When it ends.
+    pub until: Millis,
+    /// Whether it follows a failure, rather than a request to suspend.
+    pub is_back_off: bool,
+}
+
+/// A place in the ready queue, which holds the contexts that wait for a worker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    /// The context has no pending row more urgent than this.
-    pub priority: Priority,
-    /// Lower tickets go first.
-    pub ticket: u64,
+    /// The part of the queue.
+    pub lane: Lane,
+    /// The order within the lane: when it became or becomes ready, in microseconds.
+    pub ticket: i64,
+}
+
+/// A part of the ready queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// Contexts that have no pending row more urgent than this.
+    Ready(Priority),
+    /// Contexts that wait for a time.
+    Timer,
+}
+
+impl Lane {
+    /// Every lane, in the order of their numbers.
+    pub const ALL: [Self; 4] =
+        [Self::Ready(Priority::Now), Self::Ready(Priority::Next), Self::Ready(Priority::Later), Self::Timer];
+
+    /// The lane's index in [`Self::ALL`].
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Ready(priority) => priority as u8,
+            Self::Timer => 3,
+        }
+    }
 }
 
 /// What is stored once for the whole queue.
@@ -153,4 +222,7 @@ pub struct Settings {
     pub policy: Policy,
     /// Whether the reaper has yet to bring every context under the caps.
     pub trim_due: bool,
+    /// How many rows are live. It is kept only under a total cap; where `None` was stored under
+    /// one, the repository counts them.
+    pub live: Option<u64>,
 }

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::cursor::Cursor;
 use super::ending::{self, Ending};
 use super::select::Picked;
 use super::settle::{self, Verdict};
-use super::walk::Walk;
-use super::{Step, Tx, caps, enqueue, line, owners};
+use super::{Step, Tx, caps, enqueue, owners, query, ready_queue};
 use crate::error::Error;
 use crate::model::{
     Body, Change, ContextId, Edit, Policy, Priority, QueuedInput, Released, Removal, State, Stop, time,
 };
-use crate::repository::{Content, Control, Row, Settings};
+use crate::repository::{Content, Mutation, OwedTurn, Row};
 
 /// The state of a row as a caller meets it: one whose TTL has run out is already gone.
 fn effective_state(tx: &Tx, row: &Row) -> State {
@@ -22,7 +22,7 @@ fn effective_state(tx: &Tx, row: &Row) -> State {
 }
 
 fn find(tx: &mut Tx, uuid: Uuid) -> Step<Row> {
-    Ok(tx.read().find(uuid)?.ok_or(Error::NotFound(uuid))?)
+    Ok(query::find(tx, uuid)?.ok_or(Error::NotFound(uuid))?)
 }
 
 fn readable(tx: &mut Tx, row: &Row) -> Step<QueuedInput> {
@@ -30,7 +30,7 @@ fn readable(tx: &mut Tx, row: &Row) -> Step<QueuedInput> {
 }
 
 pub fn cancel(tx: &mut Tx, uuid: Uuid) -> Step<bool> {
-    match tx.read().find(uuid)? {
+    match query::find(tx, uuid)? {
         Some(row) if effective_state(tx, &row) == State::Pending => {
             settle::remove(tx, row, Removal::Cancelled, "cancelled")?;
             Ok(true)
@@ -45,9 +45,9 @@ pub fn recall(tx: &mut Tx, batch: Vec<Picked>) -> Step<Vec<QueuedInput>> {
 }
 
 pub fn clear(tx: &mut Tx, id: &ContextId, reason: &str) -> Step<u64> {
-    let mut walk = Walk::pending(id, Priority::Later);
+    let mut cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
     let mut cleared = 0;
-    while let Some(row) = walk.next(tx)? {
+    while let Some(row) = cursor.next(tx)? {
         settle::remove(tx, row, Removal::Cancelled, reason)?;
         cleared += 1;
     }
@@ -68,12 +68,13 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
         body.check()?;
         let content = Content::of(&body);
         row.size = content.size() as u32;
-        tx.write()?.set_content(row.sequence, &content)?;
+        tx.control_mut(&row.context)?;
+        tx.write()?.apply(Mutation::SetContent(&row, &content))?;
     }
     row.priority = edit.priority.unwrap_or(row.priority);
     let new = row.input(body);
     if new.priority != old.priority || new.text() != old.text() {
-        tx.tell(&row, Change::Updated, Some(&new.body))?;
+        tx.emit(&row, Change::Updated, Some(&new.body))?;
         settle::put_back(tx, row)?;
     }
     Ok(new)
@@ -85,37 +86,47 @@ pub fn requeue(tx: &mut Tx, uuid: Uuid) -> Step<()> {
         return Err(Error::WrongState { action: "requeue", uuid, state: row.state }.into());
     }
     let input = readable(tx, &row)?;
-    let mut context = tx.context(&row.context)?;
     if effective_state(tx, &row) != State::Pending
-        && let Some(full) = caps::reached(tx, &context)?
+        && let Some(full) = caps::reached(tx, &row.context)?
     {
-        caps::make_room(tx, &mut context, row.priority, full)?;
+        caps::make_room(tx, &row.context, row.priority, full)?;
     }
     if row.state != State::Pending {
-        tx.tell(&row, Change::Enqueued, Some(&input.body))?;
+        tx.emit(&row, Change::Enqueued, Some(&input.body))?;
     }
     let expires_at = enqueue::deadline(tx, row.ttl)?;
-    settle::put_back(tx, Row { failures: 0, reason: None, expires_at, ..row })
+    settle::put_back(
+        tx,
+        Row {
+            failures: 0,
+            crashes: 0,
+            failing_since: None,
+            retry_at: None,
+            turn: None,
+            reason: None,
+            expires_at,
+            ..row
+        },
+    )
 }
 
 pub fn pause(tx: &mut Tx, id: &ContextId, reason: &str) -> Step<()> {
-    let mut context = tx.context(id)?;
-    let mut control = context.control.clone();
-    control.paused.get_or_insert_with(|| reason.into());
-    line::rejoin(tx, &mut context, control)
+    tx.control_mut(id)?.paused.get_or_insert_with(|| reason.into());
+    ready_queue::rejoin(tx, id)
 }
 
 /// Lifts a pause, a back-off and a delay, and forgives the failed turns behind them.
 pub fn resume(tx: &mut Tx, id: &ContextId) -> Step<()> {
-    let mut context = tx.context(id)?;
-    let Control { turn, unfinished, place, .. } = context.control;
-    line::rejoin(tx, &mut context, Control { turn, unfinished, place, ..Control::default() })?;
-    tx.stir(id)
+    let control = tx.control_mut(id)?;
+    (control.paused, control.delay) = (None, None);
+    control.owed = control.owed.take().map(OwedTurn::forgiven);
+    ready_queue::rejoin(tx, id)?;
+    tx.wake(id)
 }
 
 /// Presses Stop. True if a turn was running.
 pub fn interrupt(tx: &mut Tx, id: &ContextId, stop: Stop) -> Step<bool> {
-    owners::recovered(tx, id)?;
+    owners::recover_in(tx, id)?;
     let mut last_discarded = 0;
     match stop {
         Stop::Keep => {}
@@ -123,47 +134,47 @@ pub fn interrupt(tx: &mut Tx, id: &ContextId, stop: Stop) -> Step<bool> {
         Stop::Discard => {
             clear(tx, id, settle::DISCARDED)?;
             // What is claimed may yet be acked, so it is discarded only if it comes back.
-            let mut claimed = Walk::new(id.into(), State::Claimed, &Priority::ALL);
+            let mut claimed = Cursor::within(tx, id, State::Claimed, Priority::Later)?;
             while let Some(row) = claimed.next(tx)? {
                 last_discarded = last_discarded.max(row.sequence);
             }
         }
     }
-    let mut context = tx.context(id)?;
-    let mut control = context.control.clone();
-    if let Some(turn) = &mut control.turn {
-        turn.stopped = turn.stopped.max(Some(last_discarded));
-    } else {
+    let control = tx.control_mut(id)?;
+    match &mut control.running {
+        Some(turn) => turn.stopped = turn.stopped.max(Some(last_discarded)),
         // A turn that waits to be resumed is stopped too, and its failures go with it.
-        let Control { paused, suspended_until, place, .. } = control;
-        control = Control { paused, suspended_until, place, ..Control::default() };
+        None => (control.owed, control.delay) = (None, control.delay.filter(|delay| !delay.is_back_off)),
     }
-    line::rejoin(tx, &mut context, control)?;
-    tx.stir(id)?;
-    Ok(context.control.turn.is_some())
+    let was_running = control.running.is_some();
+    ready_queue::rejoin(tx, id)?;
+    tx.wake(id).map(|()| was_running)
 }
 
 pub fn release(tx: &mut Tx, id: &ContextId) -> Step<Released> {
-    let inputs = settle::seize(tx, id, None, &Verdict::Release)?;
-    let context = tx.context(id)?;
-    let turn = context.control.turn.is_some();
-    if turn {
-        ending::end_turn(tx, context, &Ending::Suspended(Duration::ZERO))?;
-        tx.stir(id)?;
-    }
-    Ok(Released { inputs, turn })
+    let inputs = settle::settle_where(tx, id, &Verdict::Release, |_| true)?;
+    let turn = tx.control(id)?.running.is_some();
+    ending::end_turn(tx, id, &Ending::Suspended(Duration::ZERO))?;
+    tx.wake(id).map(|()| Released { inputs, turn })
+}
+
+/// Has every context counted again, after edits by hand that nothing noticed.
+pub fn repair(tx: &mut Tx) -> Step<()> {
+    tx.forget_reads()?;
+    Ok(tx.write()?.apply(Mutation::Recount)?)
 }
 
 pub fn update_policy(tx: &mut Tx, change: impl FnOnce(&mut Policy)) -> Step<Policy> {
-    let old = tx.settings()?;
-    let mut policy = old.policy;
+    let old = tx.policy()?;
+    let mut policy = old;
     change(&mut policy);
     policy.check()?;
     let whole_millis = |span| time::span(time::millis(span));
     policy.ttl = policy.ttl.map(whole_millis);
     policy.retention = whole_millis(policy.retention);
-    if policy != old.policy {
-        tx.set_settings(Settings { policy, trim_due: true })?;
+    policy.retry_for = whole_millis(policy.retry_for);
+    if policy != old {
+        tx.set_policy(policy, true)?;
     }
     Ok(policy)
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::settle::storable;
-use super::{Step, Tx, line};
-use crate::model::time;
-use crate::repository::{ContextRow, Control};
+use super::{Step, Tx, ready_queue};
+use crate::model::{ContextId, time};
+use crate::repository::{Delay, OwedTurn, Scan};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -26,39 +26,44 @@ impl Ending {
     }
 }
 
-/// Ends the turn of a context, and puts the context back in line if it has work.
-pub fn end_turn(tx: &mut Tx, mut context: ContextRow, ending: &Ending) -> Step<ContextRow> {
-    let Some(turn) = context.control.turn else { return Ok(context) };
-    // A command that was acked has had its effect, which may be this very crash.
-    let command_ran = match turn.command {
-        Some(sequence) => tx.read().row(sequence)?.is_none_or(|row| !row.state.is_live()),
-        None => false,
-    };
-    let is_owed = context.control.unfinished && turn.stopped.is_none() && !command_ran;
+impl OwedTurn {
+    /// The same turn, with no failures.
+    pub(super) fn forgiven(self) -> Self {
+        Self { id: self.id, since: self.since, command: self.command, ..Self::default() }
+    }
+}
 
-    // A command that was not acked is pending again, and needs no more than that to be run.
-    let mut control = Control { turn: None, unfinished: turn.command.is_none(), ..context.control.clone() };
-    match ending {
-        Ending::Failed(reason) if is_owed => {
-            control.failures = control.failures.saturating_add(1);
-            control.last_error = Some(reason.clone());
+/// Ends the running turn of a context, and puts the context in the ready queue if it has work.
+pub fn end_turn(tx: &mut Tx, id: &ContextId, ending: &Ending) -> Step<()> {
+    let (Some(turn), mut owed) = (tx.control(id)?.running, tx.control(id)?.owed.clone()) else { return Ok(()) };
+    // A command that was acked has had its effect, which may be this very crash.
+    if let Some(command) = owed.as_ref().and_then(|owed| owed.command)
+        && !tx.rows(Scan::Sequences(&[command]), 1)?.iter().any(|row| row.state.is_live())
+    {
+        owed = None;
+    }
+    let (now, max_failures) = (tx.now, tx.policy()?.max_failures);
+    let control = tx.control_mut(id)?;
+    control.running = None;
+    control.owed = owed.filter(|_| turn.stopped.is_none() && !matches!(ending, Ending::Finished));
+    match (ending, &mut control.owed) {
+        (Ending::Failed(reason), Some(owed)) => {
+            owed.errors = owed.errors.saturating_add(1);
+            owed.last_error = Some(reason.clone());
             // Counted from the start of the turn, so only one that fails quickly has to wait.
-            let backoff = FIRST_BACKOFF * (1 << (control.failures - 1).min(16));
-            control.retry_at = Some(time::after(turn.since.min(tx.now), backoff.min(LONGEST_BACKOFF)));
-            if control.failures >= tx.policy()?.max_failures {
-                control.paused = Some(format!("{} turns failed in a row: {reason}", control.failures));
+            let backoff = FIRST_BACKOFF * (1 << (owed.errors - 1).min(16));
+            let until = time::after(turn.since.min(now), backoff.min(LONGEST_BACKOFF));
+            control.delay = Some(Delay { since: now, until, is_back_off: true });
+            if owed.errors >= max_failures {
+                control.paused = Some(format!("{} turns failed in a row: {reason}", owed.errors));
             }
         }
-        Ending::Suspended(_) if is_owed => {}
-        _ => control = Control { paused: control.paused, ..Control::default() },
+        (Ending::Suspended(delay), _) if !delay.is_zero() => {
+            control.delay = Some(Delay { since: now, until: time::after(now, *delay), is_back_off: false });
+        }
+        _ => {}
     }
-    if let Ending::Suspended(delay) = ending
-        && !delay.is_zero()
-    {
-        control.suspended_until = Some(time::after(tx.now, *delay));
-    }
-    line::rejoin(tx, &mut context, control)?;
     // Whoever waits on the turn's signal has nothing left to wait for.
-    tx.stir_here(&context.id);
-    Ok(context)
+    tx.wake_here(id);
+    ready_queue::rejoin(tx, id)
 }

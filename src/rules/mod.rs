@@ -2,23 +2,21 @@
 //!
 //! A rule may run more than once for one call, so it has no effects outside its [`Tx`].
 
-pub mod caps;
+mod caps;
 pub mod control;
 mod convert;
+mod cursor;
 pub mod ending;
 pub mod enqueue;
-pub mod line;
-pub mod look;
-mod memo;
 pub mod owners;
+pub mod query;
+mod ready_queue;
 pub mod reap;
 pub mod select;
 pub mod settle;
 pub mod turn;
 mod tx;
-mod walk;
 
-pub use memo::Memo;
 pub use tx::{Effects, Halt, Step, Tx};
 
 use crate::repository::Millis;
@@ -30,11 +28,14 @@ pub enum Attempt<T> {
     NotYet(Option<Millis>),
 }
 
+impl<T> From<Option<T>> for Attempt<T> {
+    fn from(found: Option<T>) -> Self {
+        found.map_or(Self::NotYet(None), Self::Ready)
+    }
+}
+
 impl<T> Attempt<T> {
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Attempt<U> {
-        match self {
-            Self::Ready(value) => Attempt::Ready(change(value)),
-            Self::NotYet(until) => Attempt::NotYet(until),
-        }
+    pub fn ready(&self) -> Option<&T> {
+        if let Self::Ready(value) = self { Some(value) } else { None }
     }
 }

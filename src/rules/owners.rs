@@ -1,10 +1,10 @@
 //! Freeing what the dead held.
 
 use super::ending::{Ending, end_turn};
-use super::settle::{Verdict, seize};
+use super::settle::{Verdict, settle_where};
 use super::{Step, Tx};
-use crate::model::ContextId;
-use crate::repository::{ContextRow, ContextScan, OwnerId};
+use crate::model::{ContextId, random};
+use crate::repository::{ContextScan, Holder, Mutation};
 
 const OWNER_DIED: &str = "the process that held it died";
 
@@ -15,41 +15,34 @@ pub fn recover(tx: &mut Tx) -> Step<u64> {
         if tx.is_alive(owner)? {
             continue;
         }
-        tx.write()?.dismiss(owner)?;
-        let now = tx.now;
-        for context in tx.read().contexts(ContextScan::Held, now)? {
-            if context.claimed > 0 {
-                recovered += seize(tx, &context.id, Some(owner), &Verdict::fail(OWNER_DIED))?;
-            }
-            if context.control.turn.is_some_and(|turn| turn.owner == owner) {
-                let context = tx.context(&context.id)?;
-                end_turn(tx, context, &Ending::Failed(OWNER_DIED.into()))?;
+        tx.write()?;
+        for context in tx.contexts(ContextScan::Held(Some(owner)))? {
+            let verdict = Verdict::fail(OWNER_DIED);
+            recovered += settle_where(tx, &context.id, &verdict, |row| row.holder.is_some_and(|by| by.owner == owner))?;
+            if context.control.running.is_some_and(|turn| turn.holder.owner == owner) {
+                end_turn(tx, &context.id, &Ending::Failed(OWNER_DIED.into()))?;
             }
         }
+        tx.write()?.apply(Mutation::Dismiss(owner))?;
     }
     Ok(recovered)
 }
 
-/// This repository's id, for a hand-out. A new owner clears away past ones, or they would pile up
-/// where no reaper runs, as with one process for each drain.
-pub fn enlist(tx: &mut Tx) -> Step<OwnerId> {
+/// Makes sure that nothing in a context is held by the dead.
+pub fn recover_in(tx: &mut Tx, id: &ContextId) -> Step<()> {
+    let is_orphaned = match tx.control(id)?.running {
+        Some(turn) => !tx.is_alive(turn.holder.owner)?,
+        None => false,
+    };
+    if is_orphaned || tx.counts(id)?.claimed > 0 { recover(tx).map(drop) } else { Ok(()) }
+}
+
+/// Names a new hand-out to this repository. A new owner clears away past ones, or they would pile
+/// up where no reaper runs, as with one process for each drain.
+pub fn new_holder(tx: &mut Tx) -> Step<Holder> {
     let (owner, is_new) = tx.owner()?;
     if is_new {
         recover(tx)?;
     }
-    Ok(owner)
-}
-
-/// A context, once nothing in it is held by the dead.
-pub fn recovered(tx: &mut Tx, id: &ContextId) -> Step<ContextRow> {
-    let context = tx.context(id)?;
-    let orphaned_turn = match context.control.turn {
-        Some(turn) => !tx.is_alive(turn.owner)?,
-        None => false,
-    };
-    if context.claimed == 0 && !orphaned_turn {
-        return Ok(context);
-    }
-    recover(tx)?;
-    tx.context(id)
+    Ok(Holder { owner, token: random::token() })
 }

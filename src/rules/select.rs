@@ -1,9 +1,9 @@
 //! The one selection rule behind drain, claim, peek, list, recall, seeds and steering.
 
-use super::walk::Walk;
+use super::cursor::Cursor;
 use super::{Halt, Step, Tx, owners, settle};
-use crate::model::{Change, Contexts, Filter, Priority, QueuedInput, Removal, State};
-use crate::repository::{ContextRow, OwnerId, Row};
+use crate::model::{Change, ContextId, Contexts, Filter, Priority, QueuedInput, Removal, State};
+use crate::repository::{Holder, Row};
 
 /// What a selection is for, which decides where a batch ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,9 +41,9 @@ pub struct Picked {
     pub input: QueuedInput,
 }
 
-/// Inputs that one owner holds.
+/// The inputs of one hand-out.
 pub struct Handed {
-    pub owner: OwnerId,
+    pub holder: Holder,
     pub inputs: Vec<QueuedInput>,
 }
 
@@ -53,23 +53,25 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
     max_priority: Priority,
     purpose: Purpose,
 ) -> Step<Vec<Picked>> {
-    let mut batch = Vec::new();
-    let Some(walk) = candidates(tx, &filter.contexts, max_priority, purpose)? else { return Ok(batch) };
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let Some(cursor) = candidates(tx, &filter.contexts, max_priority, purpose)? else { return Ok(batch) };
     // A check on a read transaction ends at its first find.
-    let is_check = purpose.takes() && tx.will_write().is_err();
-    let mut walk = walk.wanting(if is_check { 1 } else { filter.limit });
+    let is_check = purpose.takes() && !tx.is_writable();
+    let mut cursor = cursor.wanting(if is_check { 1 } else { filter.limit });
 
     let mut behind_command = false;
     while batch.len() < filter.limit
-        && let Some(row) = walk.next(tx)?
+        && let Some(row) = cursor.next(tx)?
     {
         behind_command |= row.is_command;
+        let is_too_much = !batch.is_empty() && bytes + row.size as usize > filter.max_bytes;
         match purpose {
             Purpose::Reseed if row.deliveries == 0 => continue,
             Purpose::Reseed if row.is_command => break,
             Purpose::Steer if behind_command && row.priority != Priority::Now => break,
             Purpose::Steer if row.is_command => continue,
             _ if is_check && filter.predicate.is_none() => return Err(Halt::NeedsWriter),
+            _ if is_too_much && filter.predicate.is_none() => break,
             _ => {}
         }
         let input = match tx.load(&row)? {
@@ -85,9 +87,11 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
         }
         let is_own_turn = row.is_command && purpose == Purpose::Seed;
         let goes_alone = is_own_turn || (purpose.is_for_a_consumer() && is_suspect(tx, &row)?);
-        if !goes_alone || batch.is_empty() {
-            batch.push(Picked { row, input });
+        if is_too_much || (goes_alone && !batch.is_empty()) {
+            break;
         }
+        bytes += row.size as usize;
+        batch.push(Picked { row, input });
         if goes_alone {
             break;
         }
@@ -95,18 +99,20 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
     Ok(batch)
 }
 
-/// The pending rows to choose from, or `None` if a context's counts already say that there are none.
-fn candidates(tx: &mut Tx, contexts: &Contexts, max_priority: Priority, purpose: Purpose) -> Step<Option<Walk>> {
-    let walk = Walk::pending(contexts, max_priority);
+/// The pending rows to choose from, or `None` if a pause withholds them.
+fn candidates(tx: &mut Tx, contexts: &Contexts, max_priority: Priority, purpose: Purpose) -> Step<Option<Cursor>> {
     if let Contexts::One(id) = contexts {
-        let context = if purpose == Purpose::Deliver { owners::recovered(tx, id)? } else { tx.context(id)? };
-        let is_withheld = purpose.is_for_a_consumer() && context.control.paused.is_some();
-        return Ok((context.pending > 0 && !is_withheld).then(|| walk.of_at_most(context.pending)));
+        if purpose == Purpose::Deliver {
+            owners::recover_in(tx, id)?;
+        }
+        let is_withheld = purpose.is_for_a_consumer() && tx.control(id)?.paused.is_some();
+        return (!is_withheld).then(|| Cursor::within(tx, id, State::Pending, max_priority)).transpose();
     }
     if purpose == Purpose::Deliver {
         owners::recover(tx)?;
     }
-    Ok(Some(if purpose.is_for_a_consumer() { walk.skipping_paused() } else { walk }))
+    let cursor = Cursor::new(contexts.clone(), State::Pending, max_priority.and_above());
+    Ok(Some(if purpose.is_for_a_consumer() { cursor.skipping_paused() } else { cursor }))
 }
 
 /// Whether an input may be what keeps failing its batches. Two failures say so, or one if the
@@ -115,29 +121,29 @@ fn is_suspect(tx: &mut Tx, row: &Row) -> Step<bool> {
     Ok(row.failures >= 2 || (row.failures == 1 && tx.policy()?.max_failures <= 2))
 }
 
-/// Marks a batch as claimed by this repository.
-pub fn hand_out(tx: &mut Tx, batch: Vec<Picked>) -> Step<Option<Handed>> {
+/// Marks a batch as claimed by this repository, for a turn or for a plain consumer.
+pub fn hand_out(tx: &mut Tx, batch: Vec<Picked>, turn: Option<i64>) -> Step<Option<Handed>> {
     if batch.is_empty() {
         return Ok(None);
     }
-    let owner = owners::enlist(tx)?;
-    let inputs = deliver(tx, batch, State::Claimed, Some(owner))?;
-    Ok(Some(Handed { owner, inputs }))
+    let holder = owners::new_holder(tx)?;
+    Ok(Some(Handed { holder, inputs: deliver(tx, batch, Some(holder), turn)? }))
 }
 
 /// Marks a batch as drained.
 pub fn drain(tx: &mut Tx, batch: Vec<Picked>) -> Step<Vec<QueuedInput>> {
-    deliver(tx, batch, State::Drained, None)
+    deliver(tx, batch, None, None)
 }
 
-fn deliver(tx: &mut Tx, batch: Vec<Picked>, state: State, owner: Option<OwnerId>) -> Step<Vec<QueuedInput>> {
+fn deliver(tx: &mut Tx, batch: Vec<Picked>, holder: Option<Holder>, turn: Option<i64>) -> Step<Vec<QueuedInput>> {
+    let state = if holder.is_some() { State::Claimed } else { State::Drained };
     let mut inputs = Vec::with_capacity(batch.len());
     for Picked { row, input } in batch {
         let deliveries = row.deliveries.saturating_add(1);
-        let row = Row { state, owner, deliveries, changed_at: tx.now, ..row };
+        let row = Row { state, holder, turn, deliveries, changed_at: tx.now, ..row };
         tx.update(State::Pending, &row)?;
         if state == State::Drained {
-            tx.tell(&row, Change::Drained, Some(&input.body))?;
+            tx.emit(&row, Change::Drained, Some(&input.body))?;
         }
         inputs.push(QueuedInput { deliveries, ..input });
     }
@@ -145,6 +151,6 @@ fn deliver(tx: &mut Tx, batch: Vec<Picked>, state: State, owner: Option<OwnerId>
 }
 
 /// The first input that waits in a context, without its content.
-pub fn first(tx: &mut Tx, context: &ContextRow, max_priority: Priority) -> Step<Option<Row>> {
-    Walk::pending(&context.id, max_priority).of_at_most(context.pending).wanting(1).next(tx)
+pub fn first(tx: &mut Tx, id: &ContextId, max_priority: Priority) -> Step<Option<Row>> {
+    Ok(Cursor::within(tx, id, State::Pending, max_priority)?.take(tx, 1)?.pop())
 }

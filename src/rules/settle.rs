@@ -1,39 +1,48 @@
 //! The one settlement rule behind ack, release, fail, drop and an owner's death.
 
-use super::walk::Walk;
-use super::{Step, Tx, line};
+use std::collections::BTreeSet;
+
+use super::cursor::Cursor;
+use super::{Step, Tx, ready_queue};
 use crate::error::Error;
 use crate::model::{Change, ContextId, Priority, QueuedInput, Removal, State};
-use crate::repository::{OwnerId, Row};
+use crate::repository::{Holder, Row, Scan};
 
 pub const UNREADABLE: &str = "the stored row cannot be read";
 pub const DISCARDED: &str = "discarded by Stop";
 
-/// Identifies one hand-out of one input. Each hand-out raises `deliveries`, so an old token never
-/// matches a later one.
-#[derive(Clone, Copy)]
-pub struct Token {
-    owner: OwnerId,
-    sequence: u64,
-    deliveries: u32,
+/// How many rows of a claim are read at a time.
+const PAGE: usize = 1024;
+
+/// What one claim holds.
+#[derive(Clone)]
+pub struct Hold {
+    holder: Holder,
+    sequences: Vec<u64>,
+    pub contexts: Vec<ContextId>,
 }
 
-impl Token {
-    pub fn each(owner: OwnerId, inputs: &[QueuedInput]) -> impl Iterator<Item = Self> {
-        inputs.iter().map(move |input| Self {
-            owner,
-            sequence: input.sequence.unwrap_or_default(),
-            deliveries: input.deliveries,
-        })
+impl Hold {
+    pub fn new(holder: Holder, inputs: &[QueuedInput]) -> Self {
+        let contexts = BTreeSet::from_iter(inputs.iter().map(QueuedInput::context)).into_iter().cloned().collect();
+        Self { holder, sequences: inputs.iter().filter_map(QueuedInput::sequence).collect(), contexts }
     }
 
-    fn redeem(self, tx: &mut Tx) -> Step<Option<Row>> {
-        if !tx.is_alive(self.owner)? {
-            return Ok(None);
+    /// Settles every input, or fails if one was taken away.
+    pub fn settle(&self, tx: &mut Tx, verdict: &Verdict) -> Step<()> {
+        if self.settle_held(tx, verdict)? == self.sequences.len() { Ok(()) } else { Err(Error::ClaimLost.into()) }
+    }
+
+    /// Settles the inputs that are still held, and counts them.
+    pub fn settle_held(&self, tx: &mut Tx, verdict: &Verdict) -> Step<usize> {
+        let (mut settled, is_alive) = (0, !self.sequences.is_empty() && tx.is_alive(self.holder.owner)?);
+        for page in self.sequences.chunks(PAGE).filter(|_| is_alive) {
+            for row in tx.rows(Scan::Sequences(page), PAGE)?.into_iter().filter(|row| row.holder == Some(self.holder)) {
+                apply(tx, row, verdict)?;
+                settled += 1;
+            }
         }
-        Ok(tx.read().row(self.sequence)?.filter(|row| {
-            row.state == State::Claimed && row.owner == Some(self.owner) && row.deliveries == self.deliveries
-        }))
+        Ok(settled)
     }
 }
 
@@ -55,25 +64,6 @@ pub fn storable(reason: &str) -> String {
     reason.chars().take(1000).map(|c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
-/// Settles every hand-out, or fails if one was taken away.
-pub fn settle(tx: &mut Tx, tokens: &[Token], verdict: &Verdict) -> Step<()> {
-    for token in tokens {
-        let row = token.redeem(tx)?.ok_or(Error::ClaimLost)?;
-        apply(tx, row, verdict)?;
-    }
-    Ok(())
-}
-
-/// Settles the hand-outs that are still held.
-pub fn settle_held(tx: &mut Tx, tokens: &[Token], verdict: &Verdict) -> Step<()> {
-    for token in tokens {
-        if let Some(row) = token.redeem(tx)? {
-            apply(tx, row, verdict)?;
-        }
-    }
-    Ok(())
-}
-
 fn apply(tx: &mut Tx, mut row: Row, verdict: &Verdict) -> Step<()> {
     match verdict {
         Verdict::Ack => close(tx, row, State::Acked, Change::Drained),
@@ -90,7 +80,7 @@ fn apply(tx: &mut Tx, mut row: Row, verdict: &Verdict) -> Step<()> {
 }
 
 fn is_discarded(tx: &mut Tx, row: &Row) -> Step<bool> {
-    let turn = tx.control(&row.context)?.turn;
+    let turn = tx.control(&row.context)?.running;
     Ok(turn.and_then(|turn| turn.stopped) >= Some(row.sequence))
 }
 
@@ -98,10 +88,10 @@ fn is_discarded(tx: &mut Tx, row: &Row) -> Step<bool> {
 pub fn put_back(tx: &mut Tx, row: Row) -> Step<()> {
     let was = row.state;
     let changed_at = if was == State::Pending { row.changed_at } else { tx.now };
-    let row = Row { state: State::Pending, owner: None, changed_at, ..row };
+    let row = Row { state: State::Pending, holder: None, changed_at, ..row };
     tx.update(was, &row)?;
-    line::join(tx, &row.context, row.priority)?;
-    tx.stir(&row.context)
+    ready_queue::join(tx, &row.context, row.priority)?;
+    tx.wake(&row.context)
 }
 
 /// Takes a row out of the queue undelivered.
@@ -110,21 +100,20 @@ pub fn remove(tx: &mut Tx, row: Row, removal: Removal, reason: &str) -> Step<()>
 }
 
 fn close(tx: &mut Tx, row: Row, state: State, change: Change) -> Step<()> {
-    tx.will_write()?;
-    tx.tell(&row, change, None)?;
+    tx.write()?;
+    tx.emit(&row, change, None)?;
     let size = if state.keeps_content() { row.size } else { 0 };
-    tx.update(row.state, &Row { state, owner: None, changed_at: tx.now, size, ..row })
+    tx.update(row.state, &Row { state, holder: None, changed_at: tx.now, size, ..row })
 }
 
-/// Settles what `owner`, or else anyone, has claimed in a context, and counts it.
-pub fn seize(tx: &mut Tx, id: &ContextId, owner: Option<OwnerId>, verdict: &Verdict) -> Step<u64> {
-    let mut walk = Walk::new(id.into(), State::Claimed, &Priority::ALL);
-    let mut seized = 0;
-    while let Some(row) = walk.next(tx)? {
-        if owner.is_none() || row.owner == owner {
+/// Settles the claimed rows of a context that pass a test, and counts them.
+pub fn settle_where(tx: &mut Tx, id: &ContextId, verdict: &Verdict, test: impl Fn(&Row) -> bool) -> Step<u64> {
+    let (mut cursor, mut settled) = (Cursor::within(tx, id, State::Claimed, Priority::Later)?, 0);
+    while let Some(row) = cursor.next(tx)? {
+        if test(&row) {
             apply(tx, row, verdict)?;
-            seized += 1;
+            settled += 1;
         }
     }
-    Ok(seized)
+    Ok(settled)
 }

@@ -1,18 +1,29 @@
 //! The transaction as rules see it.
+//!
+//! It holds a working copy of each context that a rule has named. Rules change that copy in memory,
+//! every change of a row is counted in it, and it is stored once, however many calls share the commit.
 
+use std::collections::{HashMap, hash_map};
 use std::sync::Arc;
 
-use super::Memo;
 use super::convert::decode;
-use crate::error::Error;
-use crate::model::{Body, Change, ContextId, Event, Policy, Priority, QueuedInput, State};
-use crate::repository::{Content, ContextRow, Control, Millis, OwnerId, ReadTx, Row, Settings, WriteTx};
+use crate::error::{Error, Result};
+use crate::model::{Body, Change, ContextId, Contexts, Event, Policy, QueuedInput, State};
+use crate::repository::{
+    Content, ContextRow, ContextScan, Control, Count, Counts, Millis, Mutation, Needs, OwnerId, ReadTx, Row, Scan,
+    Settings, WriteTx,
+};
+
+/// Past this many working copies they are stored and dropped, so that memory stays flat.
+const MOST_CONTEXTS: usize = 4096;
 
 /// Why a rule stopped early.
 pub enum Halt {
     /// It ran on a read transaction and found something to change. This is how one rule serves both
     /// as the check that takes no lock and as the write.
     NeedsWriter,
+    /// It met another writer after it had called code of the user's that can run only once.
+    Spent,
     Failed(Error),
 }
 
@@ -29,15 +40,22 @@ pub type Step<T> = Result<T, Halt>;
 pub struct Effects {
     pub events: Vec<Event>,
     /// The contexts in which a waiter may now find something.
-    pub stirred: Vec<ContextId>,
-    /// The contexts that were changed, and for one that has just gained input, its priority.
-    pub changed: Vec<(ContextId, Option<Priority>)>,
+    pub woken: Vec<ContextId>,
     pub wrote: bool,
 }
 
 enum Store<'a> {
     Read(&'a mut dyn ReadTx),
     Write(&'a mut dyn WriteTx),
+}
+
+#[derive(Default)]
+struct WorkingCopy {
+    counts: Counts,
+    control: Control,
+    /// What the repository has, from the first change until that is stored.
+    stored: Option<(Counts, Control)>,
+    notifies: bool,
 }
 
 /// One transaction.
@@ -49,7 +67,9 @@ pub struct Tx<'a> {
     pub effects: Effects,
     owner: Option<OwnerId>,
     alive: Vec<(OwnerId, bool)>,
-    pub memo: Memo,
+    settings: Option<Settings>,
+    contexts: HashMap<ContextId, WorkingCopy>,
+    changed: Vec<ContextId>,
 }
 
 impl<'a> Tx<'a> {
@@ -62,15 +82,8 @@ impl<'a> Tx<'a> {
     }
 
     fn new(store: Store<'a>) -> Self {
-        Self {
-            store,
-            now: 0,
-            listening: false,
-            effects: Effects::default(),
-            owner: None,
-            alive: Vec::new(),
-            memo: Memo::default(),
-        }
+        let (now, listening, effects, owner, alive, settings, contexts, changed) = Default::default();
+        Self { store, now, listening, effects, owner, alive, settings, contexts, changed }
     }
 
     pub fn read(&mut self) -> &mut dyn ReadTx {
@@ -80,52 +93,55 @@ impl<'a> Tx<'a> {
         }
     }
 
-    /// Halts a rule that is only reading, before it prepares changes that it could not make.
-    pub fn will_write(&self) -> Step<()> {
-        match self.store {
-            Store::Read(_) => Err(Halt::NeedsWriter),
-            Store::Write(_) => Ok(()),
-        }
+    pub fn is_writable(&self) -> bool {
+        matches!(self.store, Store::Write(_))
     }
 
+    /// The repository, for a change. It halts a rule that runs on a read transaction.
     pub fn write(&mut self) -> Step<&mut dyn WriteTx> {
-        match &mut self.store {
-            Store::Read(_) => Err(Halt::NeedsWriter),
-            Store::Write(store) => {
-                self.effects.wrote = true;
-                Ok(*store)
-            }
+        let Store::Write(store) = &mut self.store else { return Err(Halt::NeedsWriter) };
+        self.effects.wrote = true;
+        Ok(*store)
+    }
+
+    /// Loads what the coming rules need, and fails if a later release has migrated the store.
+    pub fn prepare(&mut self, needs: &[&Needs]) -> Result<()> {
+        self.read().prefetch(needs)?;
+        if self.settings.is_none() {
+            self.settings = Some(self.read().settings()?);
         }
+        Ok(())
     }
 
     pub fn settings(&mut self) -> Step<Settings> {
-        let settings = match self.memo.settings {
-            Some(settings) => settings,
-            None => self.read().settings()?,
-        };
-        Ok(*self.memo.settings.insert(settings))
+        if self.settings.is_none() {
+            self.prepare(&[])?;
+        }
+        Ok(self.settings.unwrap_or_default())
     }
 
     pub fn policy(&mut self) -> Step<Policy> {
         Ok(self.settings()?.policy)
     }
 
-    pub fn set_settings(&mut self, settings: Settings) -> Step<()> {
-        if self.settings()? != settings {
-            self.write()?.set_settings(&settings)?;
-            self.memo.settings = Some(settings);
+    pub fn set_policy(&mut self, policy: Policy, trim_due: bool) -> Step<()> {
+        self.flush()?;
+        let old = self.settings()?;
+        let new = Settings { policy, trim_due, live: old.live.filter(|_| policy.total_cap.is_some()) };
+        if new != old {
+            self.write()?.apply(Mutation::SetSettings(&new))?;
+            self.settings = None;
         }
         Ok(())
     }
 
     /// This repository's id, and whether this very call registered it.
     pub fn owner(&mut self) -> Step<(OwnerId, bool)> {
-        if let Some(owner) = self.owner {
-            return Ok((owner, false));
-        }
-        let (owner, is_new) = self.write()?.owner()?;
-        self.owner = Some(owner);
-        Ok((owner, is_new))
+        let (owner, is_new) = match self.owner {
+            Some(owner) => (owner, false),
+            None => self.write()?.owner()?,
+        };
+        Ok((*self.owner.insert(owner), is_new))
     }
 
     pub fn is_alive(&mut self, owner: OwnerId) -> Step<bool> {
@@ -137,105 +153,180 @@ impl<'a> Tx<'a> {
         Ok(alive)
     }
 
-    pub fn context(&mut self, id: &ContextId) -> Step<ContextRow> {
-        let now = self.now;
-        if let Some(context) = self.memo.context(id, now) {
-            return Ok(context.clone());
-        }
-        let context = self.read().context(id, now)?;
-        if self.will_write().is_ok() {
-            self.memo.keep(&context, now);
-        }
-        Ok(context)
-    }
-
-    /// A context's control fields. Unlike its counts, they need not be read again for each row of a batch.
-    pub fn control(&mut self, id: &ContextId) -> Step<Control> {
-        match self.memo.control(id) {
-            Some(control) => Ok(control.clone()),
-            None => Ok(self.context(id)?.control),
-        }
-    }
-
-    /// Stores a context's control fields, or forgets a context that nothing is left of.
-    pub fn set_control(&mut self, context: &mut ContextRow, control: Control) -> Step<()> {
-        if context.control != control {
-            self.write()?.set_control(&context.id, &control)?;
-            self.note_change(&context.id, None);
-            if let Some(known) = self.memo.control(&context.id) {
-                known.clone_from(&control);
+    fn working_copy(&mut self, id: &ContextId) -> Step<&mut WorkingCopy> {
+        if !self.contexts.contains_key(id) {
+            if self.contexts.len() >= MOST_CONTEXTS {
+                self.forget_reads()?;
             }
-            context.control = control;
+            let found = self.read().contexts(ContextScan::One(id))?;
+            found.into_iter().for_each(|context| self.keep(context));
         }
-        let at_rest = Control { place: None, ..context.control.clone() } == Control::default();
-        if at_rest && context.pending + context.claimed == 0 {
-            self.write()?.forget(&context.id)?;
-            self.memo.forget(&context.id);
-        }
-        Ok(())
+        Ok(self.contexts.entry(id.clone()).or_default())
     }
 
-    /// Inserts a row into `context` and counts it there. False if its uuid is taken.
-    pub fn insert(&mut self, context: &mut ContextRow, row: &mut Row, content: &Content<'_>) -> Step<bool> {
+    fn keep(&mut self, ContextRow { id, counts, control }: ContextRow) {
+        if let hash_map::Entry::Vacant(entry) = self.contexts.entry(id) {
+            entry.insert(WorkingCopy { counts, control, ..WorkingCopy::default() });
+        }
+    }
+
+    /// The working copy of a context, which will be stored.
+    fn changing(&mut self, id: &ContextId) -> Step<&mut WorkingCopy> {
+        self.write()?;
+        if self.working_copy(id)?.stored.is_none() {
+            self.changed.push(id.clone());
+        }
+        let copy = self.working_copy(id)?;
+        copy.stored.get_or_insert_with(|| (copy.counts, copy.control.clone()));
+        Ok(copy)
+    }
+
+    pub fn counts(&mut self, id: &ContextId) -> Step<Counts> {
+        Ok(self.working_copy(id)?.counts)
+    }
+
+    pub fn control(&mut self, id: &ContextId) -> Step<&Control> {
+        Ok(&self.working_copy(id)?.control)
+    }
+
+    pub fn control_mut(&mut self, id: &ContextId) -> Step<&mut Control> {
+        Ok(&mut self.changing(id)?.control)
+    }
+
+    /// How many inputs wait in a context: those that are pending and whose TTL has not run out.
+    pub fn depth(&mut self, id: &ContextId) -> Step<u64> {
+        let (counts, now) = (self.counts(id)?, self.now);
+        if counts.next_expiry.is_none_or(|expiry| expiry > now) {
+            return Ok(counts.pending);
+        }
+        let next_expiry = self.rows(Scan::Expiring(Some(id), Millis::MAX), 1)?.pop().and_then(|row| row.expires_at);
+        self.working_copy(id)?.counts.next_expiry = next_expiry;
+        let is_overdue = next_expiry.is_some_and(|expiry| expiry <= now);
+        Ok(counts.pending.saturating_sub(if is_overdue {
+            self.read().count(Count::Overdue(Some(id), now))?
+        } else {
+            0
+        }))
+    }
+
+    pub fn rows(&mut self, scan: Scan<'_>, limit: usize) -> Step<Vec<Row>> {
+        // A search over many contexts may use what is stored of them.
+        if matches!(scan, Scan::Tier { contexts: Contexts::Prefix(_) | Contexts::All, .. }) {
+            self.flush()?;
+        }
+        Ok(self.read().rows(scan, limit)?)
+    }
+
+    pub fn contexts(&mut self, scan: ContextScan<'_>) -> Step<Vec<ContextRow>> {
+        self.flush()?;
+        let found = self.read().contexts(scan)?;
+        found.iter().take(MOST_CONTEXTS).for_each(|context| self.keep(context.clone()));
+        Ok(found)
+    }
+
+    /// Stores a new row, and sets its sequence. False if its uuid is taken.
+    pub fn insert(&mut self, row: &mut Row, content: &Content<'_>) -> Step<bool> {
+        self.working_copy(&row.context)?;
         let Some(sequence) = self.write()?.insert(row, content)? else { return Ok(false) };
         row.sequence = sequence;
-        context.pending += 1;
-        context.can_expire |= row.expires_at.is_some();
-        self.memo.keep(context, self.now);
-        self.stir_here(&context.id);
-        self.note_change(&context.id, context.control.paused.is_none().then_some(row.priority));
-        Ok(true)
+        self.wake_here(&row.context);
+        self.recount(None, row).map(|()| true)
     }
 
+    /// Stores a row that `was` in some state.
     pub fn update(&mut self, was: State, row: &Row) -> Step<()> {
-        self.write()?.update(was, row)?;
-        self.memo.recount(was, row);
-        self.note_change(&row.context, None);
+        self.recount(Some(was), row)?;
+        Ok(self.write()?.apply(Mutation::Update(row))?)
+    }
+
+    pub fn delete(&mut self, row: &Row) -> Step<()> {
+        self.changing(&row.context)?;
+        Ok(self.write()?.apply(Mutation::Delete(row))?)
+    }
+
+    fn recount(&mut self, was: Option<State>, row: &Row) -> Step<()> {
+        let follow = |count: u64, is: &dyn Fn(State) -> bool| {
+            (count + u64::from(is(row.state))).saturating_sub(u64::from(was.is_some_and(is)))
+        };
+        if let Some(live) = self.settings()?.live {
+            self.settings.iter_mut().for_each(|settings| settings.live = Some(follow(live, &State::is_live)));
+        }
+        let counts = &mut self.changing(&row.context)?.counts;
+        counts.pending = follow(counts.pending, &|state| state == State::Pending);
+        counts.claimed = follow(counts.claimed, &|state| state == State::Claimed);
+        let expiry = row.expires_at.filter(|_| row.state == State::Pending);
+        counts.next_expiry = counts.next_expiry.into_iter().chain(expiry).min().filter(|_| counts.pending > 0);
         Ok(())
     }
 
-    fn note_change(&mut self, id: &ContextId, gained: Option<Priority>) {
-        match self.effects.changed.last_mut() {
-            Some((last, before)) if last == id => *before = gained,
-            _ => self.effects.changed.push((id.clone(), gained)),
+    /// Stores the working copies that have changed.
+    pub fn flush(&mut self) -> Result<()> {
+        let Store::Write(store) = &mut self.store else { return Ok(()) };
+        let mut has_new_total = false;
+        for id in self.changed.drain(..) {
+            let Some(WorkingCopy { counts, control, stored, notifies }) = self.contexts.get_mut(&id) else { continue };
+            let (old_counts, old_control) = stored.take().unwrap_or_default();
+            has_new_total |= counts.pending + counts.claimed != old_counts.pending + old_counts.claimed;
+            if *counts != old_counts || (old_counts, &old_control) == (Counts::default(), &Control::default()) {
+                store.apply(Mutation::SetCounts(&id, *counts))?;
+            }
+            if *control != old_control {
+                store.apply(Mutation::SetControl(&id, control))?;
+            }
+            if std::mem::take(notifies) {
+                store.apply(Mutation::Notify(&id))?;
+            }
+            // A context whose counts have just changed has a row, in history at least.
+            if (old_counts, *counts) == Default::default()
+                && (Control { place: None, ..control.clone() }) == Control::default()
+            {
+                store.apply(Mutation::Forget(&id))?;
+                self.contexts.remove(&id);
+            }
         }
+        match self.settings.filter(|settings| has_new_total && settings.live.is_some()) {
+            Some(settings) => store.apply(Mutation::SetSettings(&settings)),
+            None => Ok(()),
+        }
+    }
+
+    /// Stores the working copies and drops them, as before SQL that may change anything.
+    pub fn forget_reads(&mut self) -> Result<()> {
+        self.flush()?;
+        self.contexts.clear();
+        self.settings = None;
+        Ok(())
     }
 
     /// Wakes the waiters of a context, here and in other processes, after the commit.
-    pub fn stir(&mut self, id: &ContextId) -> Step<()> {
-        self.stir_here(id);
-        Ok(self.write()?.announce(id)?)
+    pub fn wake(&mut self, id: &ContextId) -> Step<()> {
+        self.wake_here(id);
+        self.changing(id).map(|copy| copy.notifies = true)
     }
 
     /// Wakes only this manager's waiters.
-    pub fn stir_here(&mut self, id: &ContextId) {
-        if self.effects.stirred.last() != Some(id) {
-            self.effects.stirred.push(id.clone());
+    pub fn wake_here(&mut self, id: &ContextId) {
+        if self.effects.woken.last() != Some(id) {
+            self.effects.woken.push(id.clone());
         }
     }
 
-    /// The whole input of a row, or `None` if it cannot be read.
+    /// The content of a row, or `None` if it is erased or cannot be read.
+    pub fn body(&mut self, row: &Row) -> Step<Option<Arc<Body>>> {
+        let content = if row.state.keeps_content() { self.read().content(row)? } else { None };
+        Ok(content.and_then(decode).map(Arc::new))
+    }
+
+    /// The whole input of a row, or `None` if any of it cannot be read.
     pub fn load(&mut self, row: &Row) -> Step<Option<QueuedInput>> {
-        if row.damaged {
-            return Ok(None);
-        }
-        Ok(self.read().content(row.sequence)?.and_then(decode).map(|body| row.input(Arc::new(body))))
-    }
-
-    /// The input of a row, with whatever content can be read.
-    pub fn load_any(&mut self, row: &Row) -> Step<QueuedInput> {
-        let content = if row.state.keeps_content() { self.read().content(row.sequence)? } else { None };
-        Ok(row.input(Arc::new(content.and_then(decode).unwrap_or_default())))
+        Ok(if row.damaged { None } else { self.body(row)?.map(|body| row.input(body)) })
     }
 
     /// Records an event. Call it before an update that erases the content.
-    pub fn tell(&mut self, row: &Row, change: Change, body: Option<&Arc<Body>>) -> Step<()> {
+    pub fn emit(&mut self, row: &Row, change: Change, body: Option<&Arc<Body>>) -> Step<()> {
         if self.listening {
-            let input = match body {
-                Some(body) => row.input(body.clone()),
-                None => self.load_any(row)?,
-            };
-            self.effects.events.push(Event { input, change, at: self.now });
+            let body = if body.is_some() { body.cloned() } else { self.body(row)? };
+            self.effects.events.push(Event { input: row.input(body.unwrap_or_default()), change, at: self.now });
         }
         Ok(())
     }

@@ -79,7 +79,7 @@ impl MessageQueueRepository for FaultyRepository {
         self.inner()?.read(work)
     }
 
-    fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+    fn write(&self, plan: &WritePlan, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
         let mut struck = None;
         self.inner()?.write(plan, &mut |tx| {
             work(tx) && {

@@ -1,8 +1,9 @@
 use std::any::Any;
 
-use super::blocking;
 use crate::error::Result;
 use crate::model::QueuedInput;
+use crate::ops;
+use crate::rules::settle::Verdict;
 
 /// The async form of [`crate::Claim`]. Dropping it releases it in the background.
 #[derive(Debug)]
@@ -32,31 +33,35 @@ impl Claim {
 
     /// See [`crate::Claim::ack`].
     pub async fn ack(self) -> Result<()> {
-        self.settle(crate::Claim::ack).await
+        self.settle(Verdict::Ack).await
     }
 
     /// See [`crate::Claim::ack_with`].
-    pub async fn ack_with<C, T, E>(self, work: impl FnOnce(&mut C) -> Result<T, E> + Send + 'static) -> Result<T>
+    pub async fn ack_with<C, T, E>(mut self, work: impl FnOnce(&mut C) -> Result<T, E> + Send + 'static) -> Result<T>
     where
         C: Any,
         T: Send + 'static,
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+        E: Into<Box<dyn std::error::Error + Send + Sync>> + 'static,
     {
-        blocking(move || self.0.ack_with(work)).await
+        let op = self.0.ack_with_op(work);
+        self.0.handle.run_async(op).await
     }
 
     /// See [`crate::Claim::release`].
     pub async fn release(self) -> Result<()> {
-        self.settle(crate::Claim::release).await
+        self.settle(Verdict::Release).await
     }
 
     /// See [`crate::Claim::fail`].
     pub async fn fail(self, reason: impl AsRef<str>) -> Result<()> {
-        let reason = reason.as_ref().to_owned();
-        self.settle(move |claim| claim.fail(reason)).await
+        self.settle(Verdict::fail(reason.as_ref())).await
     }
 
-    async fn settle(self, settle: impl FnOnce(crate::Claim) -> Result<()> + Send + 'static) -> Result<()> {
-        if self.is_empty() { Ok(()) } else { blocking(move || settle(self.0)).await }
+    async fn settle(mut self, verdict: Verdict) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        let hold = self.0.hand_over();
+        self.0.handle.run_async(ops::settle(hold, verdict)).await
     }
 }

@@ -1,41 +1,50 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Claim, Turn, blocking, wait};
+use super::{Claim, Turn, blocking};
 use crate::engine::{Wait, Want};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::manager::claim_wait;
 use crate::model::{
     ContextId, Contexts, Edit, Filter, Policy, Priority, QueuedInput, Reaped, Receipt, Record, Released, State, Stats,
     Stop,
 };
+use crate::ops;
+use crate::rules::Attempt;
 use crate::turn::Admission;
 
 /// The async form of [`crate::MessageQueueManager`]. Clones share one repository.
 #[derive(Debug, Clone)]
-pub struct MessageQueueManager(crate::MessageQueueManager);
+pub struct MessageQueueManager(crate::MessageQueueManager, Arc<tokio::sync::Mutex<()>>);
 
 impl From<crate::MessageQueueManager> for MessageQueueManager {
     fn from(mut queue: crate::MessageQueueManager) -> Self {
         queue.handle.never_blocks = true;
-        Self(queue)
+        Self(queue, Arc::default())
     }
 }
 
-/// Async twins of calls that hand nothing out. An argument after `&` is cloned for the trip.
+/// Async twins of blocking calls, each run by `$how`. An argument after `&` is cloned for the trip.
 macro_rules! twins {
+    (@ write $self:ident $name:ident $($lent:ident)?; $($given:ident),*) => {
+        $self.0.handle.run_async(ops::$name($($lent,)? $($given),*))
+    };
+    (@ $how:ident $self:ident $name:ident $($lent:ident)?; $($given:ident),*) => {
+        $self.$how(move |queue| queue.$name($(&$lent,)? $($given),*))
+    };
     ($(
-        fn $name:ident $(<$predicate:ident>)? ($(& $lent:ident: $lent_type:ty)? ; $($given:ident: $given_type:ty),*)
-            -> $result:ty;
+        $how:ident $name:ident $(<$predicate:ident>)?
+            ($(& $lent:ident: $lent_type:ty)? ; $($given:ident: $given_type:ty),*) -> $result:ty;
     )*) => {$(
         #[doc = concat!("See [`crate::MessageQueueManager::", stringify!($name), "`].")]
         pub async fn $name $(<$predicate: Fn(&QueuedInput) -> bool + Clone + Send + 'static>)? (
             &self, $($lent: &$lent_type,)? $($given: $given_type),*
         ) -> Result<$result> {
             $(let $lent = $lent.clone();)?
-            self.call(move |queue| queue.$name($(&$lent,)? $($given),*)).await
+            twins!(@ $how self $name $($lent)?; $($given),*).await
         }
     )*};
 }
@@ -67,12 +76,23 @@ impl MessageQueueManager {
         blocking(move || work(&queue)).await
     }
 
-    async fn hand_out<T: Send + 'static>(
+    /// Runs a short read on one of the queue's own threads.
+    async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&crate::MessageQueueManager) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let queue = self.0.clone();
-        self.0.handle.hand_outs.run(move || work(&queue)).await
+        self.0.handle.offload(move |_| work(&queue)).await
+    }
+
+    /// Runs work of many commits. Such calls take turns, so that those which wait hold no thread.
+    async fn maintain<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&crate::MessageQueueManager) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = tokio::time::timeout_at(self.0.handle.deadline().into(), self.1.clone().lock_owned());
+        let turn = turn.await.map_err(|_| Error::Busy)?;
+        self.call(move |queue| (work(queue), drop(turn)).0).await
     }
 
     /// See [`crate::MessageQueueManager::claim`].
@@ -80,8 +100,8 @@ impl MessageQueueManager {
     where
         P: Fn(&QueuedInput) -> bool + Clone + Send + 'static,
     {
-        let filter = filter.clone();
-        self.hand_out(move |queue| queue.claim(&filter, max_priority).map(Claim)).await
+        let handed = self.0.handle.run_async(ops::claim(filter.clone(), max_priority)).await?;
+        Ok(Claim(crate::Claim::new(&self.0.handle, handed)))
     }
 
     /// See [`crate::MessageQueueManager::wait_and_claim`].
@@ -94,30 +114,34 @@ impl MessageQueueManager {
     where
         P: Fn(&QueuedInput) -> bool + Clone + Send + 'static,
     {
-        let (queue, filter, handle) = (self.0.clone(), filter.clone(), &self.0.handle);
-        let claim = wait(handle, true, claim_wait(&filter, max_priority, timeout), move || {
-            queue.try_claim(&filter, max_priority)
-        })
-        .await?;
-        Ok(Claim(claim.unwrap_or_else(|| crate::Claim::new(handle, None))))
+        let (handle, wait, filter) = (&self.0.handle, claim_wait(filter, max_priority, timeout), filter.clone());
+        let attempt = move || {
+            let op = ops::claim(filter.clone(), max_priority);
+            async move { handle.run_async(op).await.map(Attempt::from) }
+        };
+        Ok(Claim(crate::Claim::new(handle, wait.suspend(handle, attempt).await?)))
     }
 
     /// See [`crate::MessageQueueManager::submit`].
     pub async fn submit(&self, input: QueuedInput) -> Result<Admission<Turn>> {
-        Ok(self.hand_out(move |queue| queue.admit(input)).await?.map(Turn::new))
+        Ok(match self.0.handle.run_async(ops::submit(input, self.0.turns)).await? {
+            (_, Some(begun)) => Admission::Engaged(Turn(self.0.turn(begun, None))),
+            (receipt, None) => Admission::Queued(receipt),
+        })
     }
 
     /// See [`crate::MessageQueueManager::begin_turn`].
     pub async fn begin_turn(&self, context: &ContextId) -> Result<Option<Turn>> {
-        let context = context.clone();
-        Ok(self.hand_out(move |queue| queue.try_begin_turn(&context)).await?.map(Turn::new))
+        let begun = self.0.handle.run_async(ops::begin_turn(context.clone(), self.0.turns)).await?;
+        Ok(begun.map(|begun| Turn(self.0.turn(begun, None))))
     }
 
     /// See [`crate::MessageQueueManager::next_turn`].
     pub async fn next_turn(&self, contexts: impl Into<Contexts>, timeout: Duration) -> Result<Option<Turn>> {
-        let (queue, contexts) = (self.0.clone(), contexts.into());
-        let waiting = Wait::new(contexts.clone(), Want::Turn, timeout);
-        Ok(wait(&self.0.handle, true, waiting, move || queue.try_next_turn(&contexts)).await?.map(Turn::new))
+        let (handle, contexts) = (&self.0.handle, contexts.into());
+        let attempt = || handle.run_async(ops::next_turn(contexts.clone(), self.0.turns));
+        let begun = Wait::new(contexts.clone(), Want::Turn, timeout).suspend(handle, attempt).await?;
+        Ok(begun.map(|begun| Turn(self.0.turn(begun, Some(contexts)))))
     }
 
     /// See [`crate::MessageQueueManager::history`].
@@ -133,28 +157,29 @@ impl MessageQueueManager {
     }
 
     twins! {
-        fn enqueue(; input: QueuedInput) -> Receipt;
-        fn enqueue_all(; inputs: Vec<QueuedInput>) -> Vec<Receipt>;
-        fn interrupt(&context: ContextId; stop: Stop) -> bool;
-        fn remove(; uuid: Uuid) -> bool;
-        fn edit(; uuid: Uuid, edit: Edit) -> QueuedInput;
-        fn recall<P>(&filter: Filter<P>;) -> Vec<QueuedInput>;
-        fn clear(&context: ContextId;) -> u64;
-        fn requeue(; uuid: Uuid) -> ();
-        fn pause(&context: ContextId;) -> ();
-        fn resume(&context: ContextId;) -> ();
-        fn release(&context: ContextId;) -> Released;
-        fn update_policy(; change: impl FnOnce(&mut Policy) + Send + 'static) -> Policy;
-        fn reap(;) -> Reaped;
-        fn purge(; state: State) -> u64;
-        fn peek<P>(&filter: Filter<P>;) -> Option<QueuedInput>;
-        fn list_by_max_priority<P>(&filter: Filter<P>; max_priority: Priority) -> Vec<QueuedInput>;
-        fn snapshot(;) -> Vec<QueuedInput>;
-        fn status(; uuid: Uuid) -> Option<Record>;
-        fn depth(&context: ContextId;) -> u64;
-        fn size(;) -> u64;
-        fn stats(;) -> Stats;
-        fn policy(;) -> Policy;
-        fn check(;) -> Vec<String>;
+        write enqueue(; input: QueuedInput) -> Receipt;
+        write enqueue_all(; inputs: Vec<QueuedInput>) -> Vec<Receipt>;
+        write interrupt(&context: ContextId; stop: Stop) -> bool;
+        write remove(; uuid: Uuid) -> bool;
+        write edit(; uuid: Uuid, edit: Edit) -> QueuedInput;
+        write recall<P>(&filter: Filter<P>;) -> Vec<QueuedInput>;
+        write clear(&context: ContextId;) -> u64;
+        write requeue(; uuid: Uuid) -> ();
+        write pause(&context: ContextId;) -> ();
+        write resume(&context: ContextId;) -> ();
+        write release(&context: ContextId;) -> Released;
+        write update_policy(; change: impl FnOnce(&mut Policy) + Send + 'static) -> Policy;
+        write repair(;) -> ();
+        maintain reap(;) -> Reaped;
+        maintain purge(; state: State) -> u64;
+        call peek<P>(&filter: Filter<P>;) -> Option<QueuedInput>;
+        call list_by_max_priority<P>(&filter: Filter<P>; max_priority: Priority) -> Vec<QueuedInput>;
+        call snapshot(;) -> Vec<QueuedInput>;
+        read status(; uuid: Uuid) -> Option<Record>;
+        read depth(&context: ContextId;) -> u64;
+        call size(;) -> u64;
+        call stats(;) -> Stats;
+        read policy(;) -> Policy;
+        call check(;) -> Vec<String>;
     }
 }

@@ -1,7 +1,7 @@
-//! The queue for async code: thin wrappers that run the same logic on tokio's blocking pool.
+//! The queue for async code: the same logic, run by a fixed few threads of the queue's own.
 //!
-//! No call and no drop blocks a runtime thread, and a task that waits holds no thread. The runtime
-//! needs its timer enabled.
+//! No call and no drop blocks a runtime thread, and a task that waits, for input or for the write
+//! lock, holds no thread. The runtime needs its timer enabled.
 //!
 //! # Cancellation
 //!
@@ -17,40 +17,12 @@ mod claim;
 mod manager;
 mod turn;
 
-use std::future::poll_fn;
-
 pub use self::claim::Claim;
 pub use self::manager::MessageQueueManager;
 pub use self::turn::{Signal, Turn};
-use crate::engine::{Next, Wait};
-use crate::error::Result;
-use crate::handle::Handle;
 use crate::metrics::{MetricsGuard, QueueMetricsInterceptor};
 use crate::model::ContextId;
 use crate::offload::{blocking, drop_elsewhere};
-use crate::rules::Attempt;
-
-/// The async form of the waiting loop. A signal `hands_out` nothing, and so waits for no other call.
-async fn wait<T, A>(handle: &Handle, hands_out: bool, mut wait: Wait, mut attempt: A) -> Result<Option<T>>
-where
-    T: Send + 'static,
-    A: FnMut() -> Result<Attempt<T>> + Send + 'static,
-{
-    loop {
-        let permit = if hands_out { handle.hand_outs.permit_to_look().await } else { None };
-        let engine = handle.clone();
-        let step = move || {
-            let _permit = permit;
-            Ok((wait.step(&engine, &mut attempt)?, wait, attempt))
-        };
-        let next;
-        (next, wait, attempt) = if hands_out { handle.hand_outs.run(step).await? } else { blocking(step).await? };
-        match next {
-            Next::Return(value) => return Ok(value),
-            Next::Nap(nap) => drop(tokio::time::timeout(nap, poll_fn(|task| wait.poll(task))).await),
-        }
-    }
-}
 
 impl QueueMetricsInterceptor {
     /// As [`intercept`](Self::intercept), for an async turn. It is measured even if it is cancelled.

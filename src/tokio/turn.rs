@@ -1,73 +1,57 @@
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::{Claim, blocking, wait};
+use super::Claim;
 use crate::error::Result;
 use crate::model::{ContextId, Interrupt};
+use crate::ops;
+use crate::rules::Attempt;
 use crate::rules::ending::Ending;
-use crate::sync::lock;
 
 /// The async form of [`crate::Turn`]. Dropping it fails it in the background.
 #[derive(Debug)]
 #[must_use = "a turn that is dropped counts as failed; finish or suspend it"]
-pub struct Turn {
-    /// Locked only on blocking threads. It makes `finish` wait for a `steer` whose future was
-    /// dropped, and so take back what that claimed.
-    turn: Arc<Mutex<crate::Turn>>,
-    seed: crate::Claim,
-    signal: crate::Signal,
-    is_resumed: bool,
-    is_command: bool,
-}
+pub struct Turn(pub(super) crate::Turn);
 
 impl Turn {
-    pub(super) fn new(turn: crate::Turn) -> Self {
-        let mut turn = turn.delivered();
-        Self {
-            seed: turn.take_seed(),
-            signal: turn.signal(),
-            is_resumed: turn.is_resumed(),
-            is_command: turn.is_command(),
-            turn: Arc::new(Mutex::new(turn)),
-        }
-    }
-
     /// The context that it runs in.
     pub fn context(&self) -> &ContextId {
-        &self.signal.id.context
+        self.0.context()
     }
 
     /// See [`crate::Turn::is_resumed`].
     pub fn is_resumed(&self) -> bool {
-        self.is_resumed
+        self.0.is_resumed()
     }
 
     /// See [`crate::Turn::is_command`].
     pub fn is_command(&self) -> bool {
-        self.is_command
+        self.0.is_command()
     }
 
     /// See [`crate::Turn::take_seed`].
     pub fn take_seed(&mut self) -> Claim {
-        Claim(self.seed.split_off(0))
+        Claim(self.0.take_seed())
     }
 
     /// See [`crate::Turn::steer`].
     pub async fn steer(&mut self) -> Result<Claim> {
-        let turn = self.turn.clone();
-        self.signal.handle.hand_outs.run(move || lock(&turn).steer().map(Claim)).await
+        let crate::Turn { handle, key, options, .. } = &self.0;
+        Ok(Claim(crate::Claim::new(handle, handle.run_async(ops::steer(key.clone(), *options)).await?)))
     }
 
     /// The turn's interrupt signal.
     pub fn signal(&self) -> Signal {
-        Signal(self.signal.clone())
+        Signal(self.0.signal())
     }
 
     /// See [`crate::Turn::finish`].
-    pub async fn finish(self) -> Result<Option<Self>> {
-        let Self { turn, signal, .. } = self;
-        let next = wait(&signal.handle, true, signal.waiting(Duration::MAX), move || lock(&turn).try_finish()).await?;
-        Ok(next.flatten().map(Self::new))
+    pub async fn finish(mut self) -> Result<Option<Self>> {
+        self.0.on_drop = Some(Ending::Finished);
+        let crate::Turn { handle, key, serves, options, .. } = &self.0;
+        let attempt = || handle.run_async(ops::finish(key.clone(), serves.clone(), *options));
+        let next = self.0.signal().waiting(Duration::MAX).suspend(handle, attempt).await;
+        self.0.on_drop = None;
+        Ok(self.0.followed_by(next?.flatten()).map(Self))
     }
 
     /// See [`crate::Turn::suspend`].
@@ -80,9 +64,9 @@ impl Turn {
         self.end(Ending::failed(reason.as_ref())).await
     }
 
-    async fn end(self, ending: Ending) -> Result<()> {
-        let turn = self.turn;
-        blocking(move || lock(&turn).end(ending)).await
+    async fn end(mut self, ending: Ending) -> Result<()> {
+        self.0.on_drop = None;
+        self.0.handle.run_async(ops::end_turn(self.0.key.clone(), ending)).await
     }
 }
 
@@ -98,7 +82,10 @@ impl Signal {
 
     /// Waits until the signal is up. `None` on time-out.
     pub async fn wait(&self, timeout: Duration) -> Result<Option<Interrupt>> {
-        let signal = self.0.clone();
-        wait(&self.0.handle, false, signal.waiting(timeout), move || signal.attempt()).await
+        let attempt = || {
+            let key = self.0.key.clone();
+            self.0.handle.offload(move |engine| engine.read(|tx| key.signal(tx)).map(Attempt::from))
+        };
+        self.0.waiting(timeout).suspend(&self.0.handle, attempt).await
     }
 }

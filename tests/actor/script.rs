@@ -39,8 +39,6 @@ impl State {
             let (step, argument) = line.split_once(' ').unwrap_or((&line, ""));
             // SAFETY: what a child can do after a fork is the subject of the tests.
             if step == "fork" && unsafe { libc::fork() } == 0 {
-                // A child that hangs must not outlive its test for ever.
-                unsafe { libc::alarm(2 * crate::common::PATIENCE.as_secs() as u32) };
                 let served = self.serve(file, socket);
                 unsafe { libc::_exit(served.is_err().into()) }
             }

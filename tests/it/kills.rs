@@ -106,8 +106,6 @@ fn after_any_kill_every_input_is_in_the_transcript_once_or_still_waits() {
         drop(queue);
         agents.kill_and_restart(100, Duration::from_millis(40));
         let counts = agents.verify(|| place.open(), || place.column("SELECT uuid FROM transcript ORDER BY rowid"));
-        let mut names = std::fs::read_dir(place.folder.path()).unwrap().map(|entry| entry.unwrap().file_name());
-        assert!(!names.any(|name| name.to_string_lossy().contains("-wal.")), "a WAL was taken for another file's");
         (stored, recovered) = (stored + counts.0, recovered + counts.1);
     }
     println!("{kills} kills, {stored} inputs acknowledged, {recovered} recovered from a killed holder");

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use self::tables::Tables;
-use self::tx::Tx;
+use self::tx::Transaction;
 use crate::error::Result;
 use crate::repository::{MessageQueueRepository, OwnerId, ReadTx, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
@@ -49,21 +49,21 @@ impl InMemoryRepository {
 
 impl MessageQueueRepository for InMemoryRepository {
     fn read(&self, work: &mut dyn FnMut(&mut dyn ReadTx)) -> Result<()> {
-        work(&mut Tx::new(self, self.shared.tables.read().unwrap_or_else(PoisonError::into_inner)));
+        work(&mut Transaction::new(self, self.shared.tables.read().unwrap_or_else(PoisonError::into_inner)));
         Ok(())
     }
 
-    fn write(&self, _: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
-        let mut tx = Tx::new(self, self.shared.tables.write().unwrap_or_else(PoisonError::into_inner));
+    fn write(&self, _: &WritePlan, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+        let mut tx = Transaction::new(self, self.shared.tables.write().unwrap_or_else(PoisonError::into_inner));
         if !work(&mut tx) {
             tx.roll_back();
             return Ok(());
         }
-        let stirred = tx.commit();
+        let notified = tx.commit();
         let open = lock(&self.shared.open);
         let others = open.iter().filter(|(owner, _)| **owner != self.owner);
         for waker in others.filter_map(|(_, waker)| waker.as_ref()) {
-            stirred.iter().for_each(|context| waker(Some(context)));
+            notified.iter().for_each(|context| waker(Some(context)));
         }
         Ok(())
     }

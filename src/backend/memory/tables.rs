@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use uuid::Uuid;
 
 use crate::model::{ContextId, Priority, State};
-use crate::repository::{Content, Control, Millis, OwnerId, Row, Settings};
+use crate::repository::{Content, ContextRow, Lane, Millis, OwnerId, Place, Row, Settings};
 
 pub type Tiers = BTreeMap<(State, Priority), BTreeSet<u64>>;
 
@@ -14,7 +14,7 @@ pub type Tiers = BTreeMap<(State, Priority), BTreeSet<u64>>;
 pub struct Tables {
     pub rows: BTreeMap<u64, Row>,
     pub contents: HashMap<u64, Content<'static>>,
-    pub controls: BTreeMap<ContextId, Control>,
+    pub contexts: BTreeMap<ContextId, ContextRow>,
     pub owners: BTreeSet<OwnerId>,
     pub settings: Settings,
     pub last_sequence: u64,
@@ -24,7 +24,9 @@ pub struct Tables {
     pub by_context: BTreeMap<ContextId, Tiers>,
     pub by_expiry: BTreeSet<(Millis, u64)>,
     pub by_age: BTreeSet<(Millis, u64)>,
-    pub by_ticket: BTreeSet<(u64, ContextId)>,
+    pub by_ticket: BTreeSet<(Place, String)>,
+    pub by_lane: BTreeMap<(Lane, String), i64>,
+    pub by_delay: BTreeSet<(Millis, ContextId)>,
 }
 
 fn toggle<T: Ord>(set: &mut BTreeSet<T>, value: T, present: bool) {
@@ -73,14 +75,19 @@ impl Tables {
         }
     }
 
-    pub fn set_control(&mut self, id: &ContextId, control: Option<Control>) -> Option<Control> {
-        let old = self.controls.remove(id);
-        for (control, present) in [(&old, false), (&control, true)] {
-            if let Some(place) = control.as_ref().and_then(|control| control.place) {
-                toggle(&mut self.by_ticket, (place.ticket, id.clone()), present);
+    pub fn set_context(&mut self, id: &ContextId, context: Option<ContextRow>) -> Option<ContextRow> {
+        let old = self.contexts.remove(id);
+        for (context, present) in old.iter().map(|old| (old, false)).chain(context.iter().map(|new| (new, true))) {
+            if let Some(place) = context.control.place {
+                toggle(&mut self.by_ticket, (place, id.to_string()), present);
+                self.by_lane.remove(&(place.lane, id.to_string()));
+                self.by_lane.extend(present.then(|| ((place.lane, id.to_string()), place.ticket)));
+            }
+            if let Some(delay) = context.control.delay {
+                toggle(&mut self.by_delay, (delay.since, id.clone()), present);
             }
         }
-        self.controls.extend(control.map(|control| (id.clone(), control)));
+        self.contexts.extend(context.map(|context| (id.clone(), context)));
         old
     }
 

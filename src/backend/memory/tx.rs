@@ -1,140 +1,132 @@
-use std::collections::{BTreeMap, BTreeSet};
+//! A transaction on the tables in memory.
+
+use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::{Deref, DerefMut};
 
-use uuid::Uuid;
-
 use super::InMemoryRepository;
 use super::tables::{Tables, count};
-use crate::backend::Stirred;
+use crate::backend::FEW_READY;
 use crate::error::Result;
 use crate::model::{ContextId, Contexts, State};
 use crate::repository::{
-    Content, ContextRow, ContextScan, Control, Millis, OwnerId, ReadTx, Row, Scan, Settings, WriteTx,
+    Content, ContextRow, ContextScan, Count, Lane, Millis, Mutation, OwnerId, Place, ReadTx, Row, Scan, Settings,
+    WriteTx,
 };
 use crate::sync::lock;
 
 type Undo = Box<dyn FnOnce(&mut Tables)>;
 
 /// A transaction: the locked tables, and how to undo what was done to them.
-pub struct Tx<'a, G> {
+pub struct Transaction<'a, G> {
     repository: &'a InMemoryRepository,
     tables: G,
     undo: Vec<Undo>,
-    stirred: Stirred,
+    notified: BTreeSet<ContextId>,
 }
 
-impl<'a, G: Deref<Target = Tables>> Tx<'a, G> {
+impl<'a, G: Deref<Target = Tables>> Transaction<'a, G> {
     pub fn new(repository: &'a InMemoryRepository, tables: G) -> Self {
-        Self { repository, tables, undo: Vec::new(), stirred: Stirred::new() }
+        Self { repository, tables, undo: Vec::new(), notified: BTreeSet::new() }
     }
 
-    fn rows<'s>(&'s self, sequences: impl Iterator<Item = u64> + 's) -> impl Iterator<Item = &'s Row> {
+    fn with_sequences<'s>(&'s self, sequences: impl Iterator<Item = u64> + 's) -> impl Iterator<Item = &'s Row> {
         sequences.filter_map(|sequence| self.tables.rows.get(&sequence))
     }
 
-    fn overdue_rows(&self, now: Millis) -> impl Iterator<Item = &Row> {
-        self.rows(self.tables.by_expiry.range(..=(now, u64::MAX)).map(|&(_, sequence)| sequence))
+    fn expiring(&self, id: Option<&ContextId>, by: Millis) -> impl Iterator<Item = &Row> {
+        let rows = self.with_sequences(self.tables.by_expiry.range(..=(by, u64::MAX)).map(|&(_, sequence)| sequence));
+        rows.filter(move |row| id.is_none_or(|id| row.context == *id))
     }
 
-    fn context_row(&self, id: &ContextId, now: Millis) -> ContextRow {
-        let count = |state| self.tables.by_context.get(id).map_or(0, |tiers| count(tiers, state));
-        let overdue = self.overdue_rows(now).filter(|row| row.context == *id).count() as u64;
-        ContextRow {
-            id: id.clone(),
-            pending: count(State::Pending) - overdue,
-            can_expire: !self.tables.by_expiry.is_empty(),
-            claimed: count(State::Claimed),
-            control: self.tables.controls.get(id).cloned().unwrap_or_default(),
+    /// The ids of the contexts with the lowest tickets in a lane.
+    fn front_of_lane(&self, contexts: &Contexts, lane: Lane, from: i64, limit: usize) -> Vec<&str> {
+        let (tables, stem) = (&*self.tables, contexts.stem());
+        let named = tables.by_lane.range((lane, stem.to_owned())..);
+        let named = named.take_while(|((of, id), _)| *of == lane && id.starts_with(stem)).take(FEW_READY as usize);
+        let few: BTreeSet<_> = named.map(|((_, id), ticket)| (*ticket, id.as_str())).collect();
+        if few.len() < FEW_READY as usize {
+            return few.range((from, "")..).map(|(_, id)| *id).take(limit).collect();
         }
+        let all = tables.by_ticket.range((Place { lane, ticket: from }, String::new())..);
+        let ids = all.take_while(|(place, _)| place.lane == lane).map(|(_, id)| id.as_str());
+        ids.filter(|id| id.starts_with(stem)).take(limit).collect()
     }
 }
 
-impl<G: Deref<Target = Tables>> ReadTx for Tx<'_, G> {
+impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
     fn settings(&mut self) -> Result<Settings> {
-        Ok(self.tables.settings)
+        let Tables { settings, by_tier, .. } = &*self.tables;
+        let live = settings.policy.total_cap.map(|_| count(by_tier, State::Pending) + count(by_tier, State::Claimed));
+        Ok(Settings { live, ..*settings })
     }
 
-    fn row(&mut self, sequence: u64) -> Result<Option<Row>> {
-        Ok(self.tables.rows.get(&sequence).cloned())
+    fn content(&mut self, row: &Row) -> Result<Option<Content<'static>>> {
+        Ok(self.tables.contents.get(&row.sequence).cloned())
     }
 
-    fn find(&mut self, uuid: Uuid) -> Result<Option<Row>> {
-        Ok(self.rows(self.tables.by_uuid.get(&uuid).copied().into_iter()).next().cloned())
-    }
-
-    fn content(&mut self, sequence: u64) -> Result<Option<Content<'static>>> {
-        Ok(self.tables.contents.get(&sequence).cloned())
-    }
-
-    fn scan(&mut self, scan: Scan<'_>, limit: usize) -> Result<Vec<Row>> {
+    fn rows(&mut self, scan: Scan<'_>, limit: usize) -> Result<Vec<Row>> {
         let tables = &*self.tables;
-        let rows: Box<dyn Iterator<Item = &Row>> =
-            match scan {
-                Scan::Tier { contexts, state, priority, after, skip_paused } => {
-                    let tiers = match contexts {
-                        Contexts::One(id) => tables.by_context.get(id),
-                        _ => Some(&tables.by_tier),
-                    };
-                    let tier = tiers.and_then(|tiers| tiers.get(&(state, priority)));
-                    let sequences = tier.into_iter().flat_map(move |tier| tier.range((Excluded(after), Unbounded)));
-                    let is_paused = |id| tables.controls.get(id).is_some_and(|control| control.paused.is_some());
-                    Box::new(self.rows(sequences.copied()).filter(move |row| {
-                        contexts.contains(&row.context) && !(skip_paused && is_paused(&row.context))
-                    }))
-                }
-                Scan::History { contexts, after } => {
-                    let later = tables.rows.range((Excluded(after), Unbounded)).map(|(_, row)| row);
-                    Box::new(later.filter(|row| !row.state.is_live() && contexts.contains(&row.context)))
-                }
-                Scan::Overdue(now) => Box::new(self.overdue_rows(now)),
-                Scan::Prunable(before) => {
-                    Box::new(self.rows(tables.by_age.range(..=(before, u64::MAX)).map(|&(_, sequence)| sequence)))
-                }
-            };
+        let rows: Box<dyn Iterator<Item = &Row>> = match scan {
+            Scan::Sequences(sequences) => Box::new(self.with_sequences(sequences.iter().copied())),
+            Scan::Uuid(uuid) => Box::new(self.with_sequences(tables.by_uuid.get(&uuid).copied().into_iter())),
+            Scan::Tier { contexts, state, priority, after, skip_paused } => {
+                let tiers =
+                    if let Contexts::One(id) = contexts { tables.by_context.get(id) } else { Some(&tables.by_tier) };
+                let tier = tiers.and_then(|tiers| tiers.get(&(state, priority)));
+                let sequences = tier.into_iter().flat_map(move |tier| tier.range((Excluded(after), Unbounded)));
+                let is_paused =
+                    |id: &str| tables.contexts.get(id).is_some_and(|context| context.control.paused.is_some());
+                let is_wanted = move |row: &&Row| {
+                    contexts.contains(&row.context) && !(skip_paused && is_paused(row.context.as_str()))
+                };
+                Box::new(self.with_sequences(sequences.copied()).filter(is_wanted))
+            }
+            Scan::History { contexts, after } => {
+                let later = tables.rows.range((Excluded(after), Unbounded)).map(|(_, row)| row);
+                Box::new(later.filter(|row| !row.state.is_live() && contexts.contains(&row.context)))
+            }
+            Scan::Expiring(id, by) => Box::new(self.expiring(id, by)),
+            Scan::Prunable(before) => {
+                Box::new(self.with_sequences(tables.by_age.range(..=(before, u64::MAX)).map(|&(_, sequence)| sequence)))
+            }
+        };
         Ok(rows.take(limit).cloned().collect())
     }
 
-    fn context(&mut self, id: &ContextId, now: Millis) -> Result<ContextRow> {
-        Ok(self.context_row(id, now))
-    }
-
-    fn contexts(&mut self, scan: ContextScan<'_>, now: Millis) -> Result<Vec<ContextRow>> {
-        let tables = &*self.tables;
-        if let ContextScan::Line { contexts, max_priority, after, limit } = scan {
-            let line = tables.by_ticket.iter().filter(|(ticket, id)| *ticket > after && contexts.contains(id));
-            let is_urgent_enough =
-                |row: &ContextRow| row.control.place.is_some_and(|place| place.priority <= max_priority);
-            return Ok(line.map(|(_, id)| self.context_row(id, now)).filter(is_urgent_enough).take(limit).collect());
-        }
-        let limit = if let ContextScan::Deeper { limit, .. } = scan { limit } else { usize::MAX };
-        let ids: BTreeSet<_> = tables.by_context.keys().chain(tables.controls.keys()).collect();
-        let is_wanted = |row: &ContextRow| {
-            let live = row.claimed + tables.by_context.get(&row.id).map_or(0, |tiers| count(tiers, State::Pending));
-            let control = &row.control;
-            match scan {
-                ContextScan::Held => row.claimed > 0 || control.turn.is_some(),
-                ContextScan::Deeper { depth, .. } => live > depth.max(row.claimed),
-                _ => live > 0 || control.turn.is_some() || control.unfinished || control.paused.is_some(),
+    fn contexts(&mut self, scan: ContextScan<'_>) -> Result<Vec<ContextRow>> {
+        let (stored, all) = (&self.tables.contexts, self.tables.contexts.values());
+        let live = |context: &ContextRow| context.counts.pending + context.counts.claimed;
+        let found: Box<dyn Iterator<Item = &ContextRow>> = match scan {
+            ContextScan::One(id) => Box::new(stored.get(id).into_iter()),
+            ContextScan::Ready { contexts, max_priority, from, limit } => {
+                let lanes = max_priority.and_above().iter().map(move |&priority| (Lane::Ready(priority), from));
+                let fronts = lanes
+                    .chain([(Lane::Timer, i64::MIN)])
+                    .map(|(lane, from)| self.front_of_lane(contexts, lane, from, limit));
+                Box::new(Vec::from_iter(fronts.flatten()).into_iter().filter_map(|id| stored.get(id)))
             }
+            ContextScan::DelayedAfter(time) => {
+                let delayed = self.tables.by_delay.iter().rev().take_while(move |(since, _)| *since > time);
+                Box::new(delayed.filter_map(|(_, id)| stored.get(id)))
+            }
+            ContextScan::Held(_) => Box::new(all.filter(|it| it.counts.claimed > 0 || it.control.running.is_some())),
+            ContextScan::Deeper { depth, limit } => {
+                Box::new(all.filter(move |it| it.counts.pending > 0 && live(it) > depth).take(limit))
+            }
+            ContextScan::Active(contexts) => Box::new(all.filter(|it @ ContextRow { id, control, .. }| {
+                let is_controlled = control.owed.is_some() || control.delay.is_some() || control.paused.is_some();
+                contexts.contains(id) && (live(it) > 0 || is_controlled)
+            })),
         };
-        Ok(ids.into_iter().map(|id| self.context_row(id, now)).filter(is_wanted).take(limit).collect())
+        Ok(found.cloned().collect())
     }
 
-    fn last_ticket(&mut self) -> Result<u64> {
-        Ok(self.tables.by_ticket.last().map_or(0, |(ticket, _)| *ticket))
-    }
-
-    fn live(&mut self) -> Result<u64> {
-        Ok(count(&self.tables.by_tier, State::Pending) + count(&self.tables.by_tier, State::Claimed))
-    }
-
-    fn overdue(&mut self, now: Millis) -> Result<u64> {
-        Ok(self.overdue_rows(now).count() as u64)
-    }
-
-    fn census(&mut self) -> Result<BTreeMap<State, u64>> {
-        Ok(State::ALL.iter().map(|&state| (state, count(&self.tables.by_tier, state))).collect())
+    fn count(&mut self, what: Count<'_>) -> Result<u64> {
+        Ok(match what {
+            Count::State(state) => count(&self.tables.by_tier, state),
+            Count::Overdue(id, now) => self.expiring(id, now).count() as u64,
+        })
     }
 
     fn owners(&mut self) -> Result<Vec<OwnerId>> {
@@ -146,9 +138,9 @@ impl<G: Deref<Target = Tables>> ReadTx for Tx<'_, G> {
     }
 }
 
-impl<G: DerefMut<Target = Tables>> Tx<'_, G> {
-    pub fn commit(self) -> Stirred {
-        self.stirred
+impl<G: DerefMut<Target = Tables>> Transaction<'_, G> {
+    pub fn commit(self) -> BTreeSet<ContextId> {
+        self.notified
     }
 
     pub fn roll_back(mut self) {
@@ -171,21 +163,24 @@ impl<G: DerefMut<Target = Tables>> Tx<'_, G> {
         self.set(row, move |tables, row| tables.set_row(sequence, row))
     }
 
-    fn put_control(&mut self, id: &ContextId, control: Option<Control>) -> Result<()> {
-        let id = id.clone();
-        self.set(control, move |tables, control| tables.set_control(&id, control))
+    fn put_content(&mut self, sequence: u64, content: &Content<'_>) -> Result<()> {
+        let Content { text, metadata, attachments } = content.clone();
+        let content = Content { text: text.into_owned().into(), metadata, attachments };
+        self.set(Some(content), move |tables, content| tables.set_content(sequence, content))
+    }
+
+    fn put_context(&mut self, id: &ContextId, change: impl FnOnce(ContextRow) -> Option<ContextRow>) -> Result<()> {
+        let (id, stored) = (id.clone(), self.tables.contexts.get(id).cloned());
+        let context = change(stored.unwrap_or_else(|| ContextRow::empty(&id)));
+        self.set(context, move |tables, context| tables.set_context(&id, context))
     }
 }
 
-impl<G: DerefMut<Target = Tables>> WriteTx for Tx<'_, G> {
+impl<G: DerefMut<Target = Tables>> WriteTx for Transaction<'_, G> {
     fn owner(&mut self) -> Result<(OwnerId, bool)> {
         let owner = self.repository.owner;
         let is_new = !self.tables.owners.contains(&owner);
         self.set(true, move |tables, present| tables.set_owner(owner, present)).map(|()| (owner, is_new))
-    }
-
-    fn dismiss(&mut self, owner: OwnerId) -> Result<()> {
-        self.set(false, move |tables, present| tables.set_owner(owner, present))
     }
 
     fn insert(&mut self, row: &Row, content: &Content<'_>) -> Result<Option<u64>> {
@@ -195,39 +190,29 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Tx<'_, G> {
         let sequence = self.tables.last_sequence + 1;
         self.set(sequence, |tables, last| std::mem::replace(&mut tables.last_sequence, last))?;
         self.put_row(sequence, Some(Row { sequence, ..row.clone() }))?;
-        self.set_content(sequence, content)?;
-        self.announce(&row.context)?;
-        Ok(Some(sequence))
+        self.put_content(sequence, content)?;
+        self.apply(Mutation::Notify(&row.context)).map(|()| Some(sequence))
     }
 
-    fn update(&mut self, _: State, row: &Row) -> Result<()> {
-        self.put_row(row.sequence, Some(row.clone()))
-    }
-
-    fn set_content(&mut self, sequence: u64, content: &Content<'_>) -> Result<()> {
-        let Content { text, metadata, attachments } = content.clone();
-        let content = Content { text: text.into_owned().into(), metadata, attachments };
-        self.set(Some(content), move |tables, content| tables.set_content(sequence, content))
-    }
-
-    fn delete(&mut self, sequence: u64) -> Result<()> {
-        self.put_row(sequence, None)
-    }
-
-    fn set_control(&mut self, id: &ContextId, control: &Control) -> Result<()> {
-        self.put_control(id, Some(control.clone()))
-    }
-
-    fn forget(&mut self, id: &ContextId) -> Result<()> {
-        if self.tables.by_context.contains_key(id) { Ok(()) } else { self.put_control(id, None) }
-    }
-
-    fn set_settings(&mut self, settings: &Settings) -> Result<()> {
-        self.set(*settings, |tables, settings| std::mem::replace(&mut tables.settings, settings))
-    }
-
-    fn announce(&mut self, id: &ContextId) -> Result<()> {
-        self.stirred.insert(id.clone());
-        Ok(())
+    fn apply(&mut self, mutation: Mutation<'_>) -> Result<()> {
+        match mutation {
+            Mutation::Update(row) => self.put_row(row.sequence, Some(row.clone())),
+            Mutation::SetContent(row, content) => self.put_content(row.sequence, content),
+            Mutation::Delete(row) => self.put_row(row.sequence, None),
+            Mutation::SetCounts(id, counts) => self.put_context(id, |old| Some(ContextRow { counts, ..old })),
+            Mutation::SetControl(id, control) => {
+                self.put_context(id, |old| Some(ContextRow { control: control.clone(), ..old }))
+            }
+            Mutation::Forget(id) if self.tables.by_context.contains_key(id) => Ok(()),
+            Mutation::Forget(id) => self.put_context(id, |_| None),
+            Mutation::Notify(id) => {
+                self.notified.insert(id.clone());
+                Ok(())
+            }
+            Mutation::SetSettings(new) => self.set(*new, |tables, new| std::mem::replace(&mut tables.settings, new)),
+            // Nobody can edit these tables by hand.
+            Mutation::Recount => Ok(()),
+            Mutation::Dismiss(owner) => self.set(false, move |tables, present| tables.set_owner(owner, present)),
+        }
     }
 }

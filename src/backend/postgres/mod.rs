@@ -1,29 +1,39 @@
-//! The PostgreSQL repository: a pool of sessions, one connection that holds the owner's lock, and
-//! one that listens.
+//! The PostgreSQL repository: a pool of sessions, one connection that holds the owner's lock, one
+//! that listens and one that notifies.
 
 mod codec;
 mod connect;
 mod notify;
 mod read;
+mod record;
 mod schema;
+mod search;
 mod session;
+mod transaction;
+mod working_set;
 mod write;
 
 use std::fmt;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use postgres::tls::{MakeTlsConnect, TlsConnect};
-use postgres::{Client, Config, Socket};
+use postgres::{Config, Socket};
 
 use self::connect::Connector;
-use self::notify::Subscription;
-use self::read::Tx;
+use self::notify::{Notifier, Worker};
 use self::session::{Session, Slots};
+use self::transaction::Transaction;
+use crate::backend::miscounted;
 use crate::backend::pool::Pool;
-use crate::error::{Error, Result};
-use crate::repository::{Commit, MessageQueueRepository, OwnerId, ReadTx, Waker, WritePlan, WriteTx};
+use crate::error::Result;
+use crate::repository::{Limits, MessageQueueRepository, OwnerId, ReadTx, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How many writes run at once. The rest of the pool is left to reads.
+const WRITERS: usize = 6;
 
 /// A queue in a PostgreSQL database, for agents on several machines. Its tables go into the first
 /// schema of the `search_path`.
@@ -35,13 +45,17 @@ use crate::sync::lock;
 pub struct PostgresRepository {
     connector: Connector,
     sessions: Pool<Slots>,
-    /// The owner, and the idle connection whose advisory lock keeps it alive.
-    owner: Mutex<Option<(OwnerId, Client)>>,
-    subscription: Mutex<Option<Subscription>>,
+    /// The owner, and the idle session whose advisory lock keeps it alive.
+    owner: Mutex<Option<(OwnerId, Session)>>,
+    /// The server's processes of sessions that were lost in a write, which may yet commit.
+    lost: Mutex<Vec<String>>,
+    notifier: Notifier,
+    listener: Mutex<Option<Worker<()>>>,
 }
 
 impl PostgresRepository {
-    /// Connects without TLS, to a URL or a `key=value` string, and creates or migrates the tables.
+    /// Connects as libpq does, with a URL or a `key=value` string and the `PG*` variables, and
+    /// creates or migrates the tables.
     pub fn connect(url: &str) -> Result<Self> {
         Self::open(Connector::from_url(url)?)
     }
@@ -58,75 +72,103 @@ impl PostgresRepository {
     }
 
     fn open(connector: Connector) -> Result<Self> {
-        let repository = Self {
-            connector,
-            sessions: Pool::new(Slots, Duration::from_secs(30)),
-            owner: Mutex::new(None),
-            subscription: Mutex::new(None),
-        };
-        repository.transact("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", |tx| {
-            schema::migrate(&mut tx.session.client).map(|()| true)
-        })?;
-        Ok(repository)
+        let mut session = Session::open(&connector, Instant::now() + TIMEOUT)?;
+        schema::migrate(&mut session)?;
+        let (sessions, notifier) = (Pool::new(Slots, TIMEOUT), Notifier::new(connector.clone()));
+        *sessions.get()? = Some(session);
+        let (owner, lost, listener) = Default::default();
+        Ok(Self { connector, sessions, owner, lost, notifier, listener })
     }
 
-    fn transact(&self, begin: &str, work: impl FnOnce(&mut Tx<'_>) -> Result<bool>) -> Result<()> {
-        let mut slot = self.sessions.get()?;
-        // A pooled session may have died while idle. Nothing has happened yet, so use a new one.
-        let mut session = match slot.take().map(|session| session.begin(begin)) {
-            Some(Ok(session)) => session,
-            Some(Err(Error::Busy)) => return Err(Error::Busy),
-            _ => Session::open(&self.connector)?.begin(begin)?,
-        };
-        let commit = work(&mut Tx::new(self, &mut session));
-        let ended = session.batch(if matches!(commit, Ok(true)) { "COMMIT" } else { "ROLLBACK" });
-        *slot = ended.is_ok().then_some(session);
-        match commit {
-            Ok(true) => ended,
-            // A connection that is gone has rolled back too.
-            other => other.map(drop),
+    fn owner_id(&self) -> Option<OwnerId> {
+        lock(&self.owner).as_ref().map(|(id, _)| *id)
+    }
+
+    /// Registers a new owner in place of `dead`, unless another write has just done so.
+    fn replace_owner(&self, dead: Option<OwnerId>, deadline: Instant) -> Result<OwnerId> {
+        let (id, mut session) = (OwnerId::random()?, Session::open(&self.connector, deadline)?);
+        let sql = "INSERT INTO midturn_owners SELECT $1, $2 FROM pg_advisory_lock($1)";
+        session.query(sql, &[&id.0, &i64::from(std::process::id())])?;
+        let mut owner = lock(&self.owner);
+        Ok(match &*owner {
+            Some((living, _)) if Some(*living) != dead => *living,
+            _ => owner.insert((id, session)).0,
+        })
+    }
+
+    fn note_lost(&self, backend: String) {
+        lock(&self.lost).push(backend);
+    }
+
+    /// Ends the lost sessions on the server, so that a write which was reported as failed cannot
+    /// commit after its caller has cleaned up.
+    fn end_lost(&self, transaction: &mut Transaction<'_>) -> Result<()> {
+        let lost = lock(&self.lost).clone();
+        if !lost.is_empty() {
+            let sql = "SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_get_activity(NULL) \
+                       WHERE pid || ' ' || backend_start = ANY ($1) AND pid <> pg_backend_pid()";
+            transaction.query(sql, &[&lost])?;
+            lock(&self.lost).retain(|backend| !lost.contains(backend));
         }
+        Ok(())
+    }
+
+    fn transact(&self, plan: Option<WritePlan>, work: impl FnOnce(&mut Transaction<'_>) -> Result<bool>) -> Result<()> {
+        let (deadline, mut slot) = (plan.map_or(Instant::now() + TIMEOUT, |plan| plan.deadline), self.sessions.get()?);
+        let mut transaction = Transaction::new(self, &mut slot, plan, deadline);
+        let run = |transaction: &mut Transaction<'_>| {
+            if plan.is_some() {
+                self.end_lost(transaction)?;
+            }
+            if plan.is_none() || transaction.locks() {
+                transaction.begin()?;
+            }
+            work(transaction)
+        };
+        let commits = run(&mut transaction);
+        let ended = transaction.end(matches!(commits, Ok(true)));
+        commits.and(ended)
     }
 }
 
 impl MessageQueueRepository for PostgresRepository {
     fn read(&self, work: &mut dyn FnMut(&mut dyn ReadTx)) -> Result<()> {
-        self.transact("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", |tx| {
-            work(tx);
+        self.transact(None, |transaction| {
+            work(transaction);
             Ok(false)
         })
     }
 
-    fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
-        // Locking the row also writes to the log, so even a commit with no change is flushed.
-        let begin = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SELECT FROM midturn_settings FOR UPDATE";
-        let begin = match plan.commit {
-            Commit::Durable => begin,
-            Commit::Lazy => &format!("{begin}; SET LOCAL synchronous_commit = off"),
-        };
-        self.transact(begin, |tx| if work(tx) { tx.before_commit().map(|()| true) } else { Ok(false) })
+    fn write(&self, plan: &WritePlan, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+        self.transact(Some(*plan), |transaction| Ok(work(transaction)))
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { timeout: TIMEOUT, writers: WRITERS }
     }
 
     fn subscribe(&self, on_change: Waker) -> Result<()> {
-        *lock(&self.subscription) = Some(Subscription::start(self.connector.clone(), on_change)?);
+        *lock(&self.listener) = Some(notify::listen(self.connector.clone(), on_change)?);
         Ok(())
     }
 
     fn check(&self) -> Result<Vec<String>> {
         let mut problems = Vec::new();
-        self.transact("BEGIN READ ONLY", |tx| {
-            problems = tx.session.query(crate::backend::MISCOUNTED, &[])?.iter().map(|row| row.get(0)).collect();
+        self.transact(None, |transaction| {
+            let sql = miscounted!("midturn_context_rows", "midturn_policy");
+            problems = transaction.without_deadline(|transaction| transaction.query(sql, &[]))?;
             Ok(false)
         })?;
-        Ok(problems)
+        Ok(problems.iter().map(|row| row.get(0)).collect())
     }
 }
 
 impl Drop for PostgresRepository {
     fn drop(&mut self) {
         // The server would notice the closed connection only a moment later.
-        if let Some((_, mut client)) = lock(&self.owner).take() {
-            let _ = client.batch_execute("SELECT pg_advisory_unlock_all()");
+        if let Some((_, mut session)) = lock(&self.owner).take() {
+            session.deadline = Some(Instant::now());
+            let _ = session.batch("SELECT pg_advisory_unlock_all()");
         }
     }
 }

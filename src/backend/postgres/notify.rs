@@ -1,63 +1,116 @@
-//! Hearing of other owners' changes, through LISTEN.
+//! Telling other owners of changes, and hearing of theirs.
+//!
+//! A `NOTIFY` makes the server commit one transaction at a time, each with its own sync. So it is
+//! sent afterwards, from a thread, in a transaction that has nothing to sync.
 
-use std::sync::mpsc::{self, RecvTimeoutError, Sender, TryRecvError};
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use postgres::Client;
 use postgres::fallible_iterator::FallibleIterator;
 
-use super::connect::{Connector, translate};
+use super::connect::Connector;
 use super::session::Session;
 use crate::error::{Error, Result};
 use crate::model::ContextId;
 use crate::repository::Waker;
 
-/// How often the thread looks up to see whether it should stop, and tries to reconnect.
+/// How often the listener looks up to see whether it should stop, and tries to reconnect.
 const TICK: Duration = Duration::from_millis(250);
 
-pub struct Subscription(Option<(Sender<()>, JoinHandle<()>)>);
+/// Past this many contexts, one notification says that any may have changed.
+const MOST_NOTIFICATIONS: usize = 100;
 
-impl Subscription {
-    pub fn start(connector: Connector, on_change: Waker) -> Result<Self> {
-        let (stop, stopped) = mpsc::channel();
-        let work = move || {
-            loop {
-                if let Ok(mut client) = listen(&connector) {
-                    // Whatever happened before this moment went unheard.
-                    on_change(None);
-                    while stopped.try_recv() == Err(TryRecvError::Empty) && relay(&mut client, &on_change) {}
-                }
-                if stopped.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout) {
-                    return;
-                }
-            }
-        };
-        let thread = thread::Builder::new().name("midturn-listen".into()).spawn(work).map_err(Error::storage)?;
-        Ok(Self(Some((stop, thread))))
+/// A thread that runs until its channel is closed, and is joined when it is dropped.
+pub struct Worker<T>(Option<(Sender<T>, JoinHandle<()>)>);
+
+impl<T: Send + 'static> Worker<T> {
+    fn start(name: &str, work: impl FnOnce(Receiver<T>) + Send + 'static) -> Result<Self> {
+        let (sender, receiver) = mpsc::channel();
+        let thread = thread::Builder::new().name(name.into()).spawn(|| work(receiver)).map_err(Error::storage)?;
+        Ok(Self(Some((sender, thread))))
     }
 }
 
-fn listen(connector: &Connector) -> Result<Client> {
-    let mut client = Session::open(connector)?.client;
-    client.batch_execute("LISTEN midturn").map_err(translate)?;
-    Ok(client)
-}
-
-/// Passes on at most one notification. False once the connection is lost.
-fn relay(client: &mut Client, on_change: &Waker) -> bool {
-    let heard = client.notifications().timeout_iter(TICK).next();
-    if let Ok(Some(notification)) = &heard {
-        on_change(ContextId::new(notification.payload()).ok().as_ref());
-    }
-    heard.is_ok() && !client.is_closed()
-}
-
-impl Drop for Subscription {
+impl<T> Drop for Worker<T> {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
-            drop(stop);
+        if let Some((sender, thread)) = self.0.take() {
+            drop(sender);
             let _ = thread.join();
         }
     }
+}
+
+pub struct Notifier {
+    connector: Connector,
+    worker: OnceLock<Option<Worker<BTreeSet<ContextId>>>>,
+}
+
+impl Notifier {
+    pub fn new(connector: Connector) -> Self {
+        Self { connector, worker: OnceLock::new() }
+    }
+
+    /// If this fails, waiters find the change when they next look by themselves.
+    pub fn send(&self, contexts: BTreeSet<ContextId>) {
+        let start = || {
+            let connector = self.connector.clone();
+            Worker::start("midturn-notify", move |changes| notify(&connector, &changes)).ok()
+        };
+        if !contexts.is_empty()
+            && let Some(Worker(Some((sender, _)))) = self.worker.get_or_init(start)
+        {
+            let _ = sender.send(contexts);
+        }
+    }
+}
+
+fn notify(connector: &Connector, changes: &Receiver<BTreeSet<ContextId>>) {
+    let mut kept = None;
+    for mut contexts in changes {
+        contexts.extend(changes.try_iter().flatten());
+        let ids = if contexts.len() > MOST_NOTIFICATIONS {
+            vec![""]
+        } else {
+            contexts.iter().map(ContextId::as_str).collect()
+        };
+        let send = |mut session: Session| {
+            session.deadline = Some(Instant::now());
+            session
+                .query("SELECT pg_notify('midturn', id) FROM unnest($1::text[]) AS id", &[&ids])
+                .ok()
+                .map(|_| session)
+        };
+        kept = kept.and_then(send).or_else(|| Session::open(connector, Instant::now()).ok().and_then(send));
+    }
+}
+
+pub fn listen(connector: Connector, on_change: Waker) -> Result<Worker<()>> {
+    let work = move |stopped: Receiver<()>| loop {
+        // Writers notify only while someone holds this lock.
+        let start = |mut session: Session| {
+            session.batch("LISTEN midturn; SELECT pg_advisory_lock_shared(1835623540, 2)").map(|()| session)
+        };
+        if let Ok(mut session) = Session::open(&connector, Instant::now()).and_then(start) {
+            session.link.set_deadline(None);
+            // Whatever happened before this moment went unheard.
+            on_change(None);
+            while stopped.try_recv() == Err(TryRecvError::Empty) && relay(&mut session, &on_change) {}
+        }
+        if stopped.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
+    };
+    Worker::start("midturn-listen", work)
+}
+
+/// Passes on at most one notification. False once the connection is lost.
+fn relay(session: &mut Session, on_change: &Waker) -> bool {
+    let heard = session.link.client.notifications().timeout_iter(TICK).next();
+    if let Ok(Some(notification)) = &heard {
+        on_change(ContextId::new(notification.payload()).ok().as_ref());
+    }
+    heard.is_ok() && !session.link.client.is_closed()
 }

@@ -1,199 +1,221 @@
-//! The reads of a transaction.
-
-use std::collections::BTreeMap;
+//! Loading contexts, and the reads that are answered from them.
 
 use uuid::Uuid;
 
-use super::PostgresRepository;
-use super::codec::{self, select_contexts, select_rows};
-use super::session::{Params, Session};
-use crate::backend::{Stirred, Uncounted};
-use crate::error::{Error, Result};
-use crate::model::{ContextId, Contexts, Policy, State, time};
-use crate::repository::{Content, ContextRow, ContextScan, Millis, OwnerId, ReadTx, Row, Scan, Settings};
+use super::record::Record;
+use super::transaction::Transaction;
+use super::working_set::{END, position};
+use super::{codec, schema};
+use crate::error::Result;
+use crate::model::{ContextId, State};
+use crate::repository::{Content, ContextRow, ContextScan, Count, Needs, OwnerId, ReadTx, Row, Scan, Settings};
 
-pub struct Tx<'a> {
-    pub repository: &'a PostgresRepository,
-    pub session: &'a mut Session,
-    pub uncounted: Uncounted,
-    pub stirred: Stirred,
+/// How many of a context's live rows are loaded with it.
+const LOADED_ROWS: usize = 16;
+
+/// A query of the settings, the contexts in `$1`, the owners of their turns that are dead, and more.
+macro_rules! load {
+    ($more:literal) => {
+        concat!(
+            "SELECT (SELECT version FROM midturn_schema), (SELECT p FROM midturn_policy AS p), array_agg(c), \
+             array_agg(owner) FILTER (WHERE pg_try_advisory_xact_lock_shared(owner)), \
+             pg_try_advisory_xact_lock_shared($2), ",
+            $more,
+            " FROM midturn_context_rows AS c WHERE context_id = ANY ($1)"
+        )
+    };
 }
 
-impl<'a> Tx<'a> {
-    pub fn new(repository: &'a PostgresRepository, session: &'a mut Session) -> Self {
-        Self { repository, session, uncounted: Uncounted::default(), stirred: Stirred::new() }
-    }
+const LOAD_FOR_INSERTS: &str = load!(
+    "ARRAY(SELECT nextval('midturn_inputs_sequence_seq') FROM unnest($3::uuid[])), \
+     ARRAY(SELECT i FROM midturn_input_rows AS i WHERE uuid = ANY ($3) AND $4::text[] IS NOT NULL)"
+);
 
-    pub fn store_counts(&mut self) -> Result<()> {
-        for (id, (pending, claimed)) in self.uncounted.take() {
-            self.session.run("SELECT midturn_count($1, $2, $3)", &[&id.as_str(), &pending, &claimed])?;
+const LOAD_WITH_ROWS: &str = load!(
+    "ARRAY(SELECT nextval('midturn_inputs_sequence_seq') FROM unnest($3::uuid[])), \
+     ARRAY(SELECT i FROM midturn_input_rows AS i WHERE uuid = ANY ($3)), \
+     ARRAY(SELECT i FROM unnest($4::text[]) AS id, LATERAL (SELECT i FROM midturn_input_rows AS i \
+     WHERE context_id = id AND state IN ('claimed', 'pending') ORDER BY state, priority, sequence + 0 LIMIT 16) AS head)"
+);
+
+impl Transaction<'_> {
+    /// Loads contexts, the first live rows of some of them, and all that inserting some uuids needs.
+    fn load(&mut self, ids: &[&ContextId], with_rows: &[&ContextId], inserts: &[Uuid]) -> Result<()> {
+        self.lock(ids, false)?;
+        let names = |ids: &[&ContextId]| Vec::from_iter(ids.iter().map(|id| id.to_string()));
+        let own = self.repository.owner_id();
+        let sql = if with_rows.is_empty() { LOAD_FOR_INSERTS } else { LOAD_WITH_ROWS };
+        let found = self.one(sql, &[&names(ids), &own.map(|own| own.0), &inserts, &names(with_rows)])?;
+        schema::check(found.get(0))?;
+        if self.settings.is_none() {
+            self.settings = Some(codec::settings(found.get(1))?);
+        }
+        self.alive.extend(own.zip(found.get::<_, Option<bool>>(4)).map(|(own, is_dead)| (own, !is_dead)));
+        let dead = found.get::<_, Option<Vec<i64>>>(3).unwrap_or_default();
+        for record in found.get::<_, Option<Vec<Record<'_>>>>(2).unwrap_or_default() {
+            let owner = self.keep_context(&record)?.control.running.map(|turn| turn.holder.owner);
+            self.alive.extend(owner.map(|owner| (owner, !dead.contains(&owner.0))));
+        }
+        ids.iter().for_each(|&id| _ = self.set.keep_context(ContextRow::empty(id), None));
+
+        self.sequences = found.get::<_, Vec<i64>>(5).into_iter().map(|sequence| sequence as u64).collect();
+        inserts.iter().for_each(|&uuid| _ = self.set.uuids.entry(uuid).or_default());
+        for record in found.get::<_, Vec<Record<'_>>>(6) {
+            self.set.keep_input(codec::row(&record)?);
+        }
+        let heads = if with_rows.is_empty() { Vec::new() } else { found.get::<_, Vec<Record<'_>>>(7) };
+        let heads = heads.iter().map(codec::row).collect::<Result<Vec<_>>>()?;
+        let mut heads = heads.into_iter().peekable();
+        for &id in with_rows {
+            let head = Vec::from_iter(std::iter::from_fn(|| heads.next_if(|(row, _)| row.context == *id)));
+            let loaded_to = head.get(LOADED_ROWS - 1).map_or(END, |(row, _)| position(row));
+            head.into_iter().for_each(|input| _ = self.set.keep_input(input));
+            self.set.contexts.entry(id.clone()).and_modify(|context| context.loaded_to = Some(loaded_to));
         }
         Ok(())
     }
 
-    fn rows(&mut self, sql: &'static str, params: Params<'_>) -> Result<Vec<Row>> {
-        self.session.query(sql, params)?.iter().map(codec::row).collect()
+    /// Keeps a context that was read, and gives it as this transaction has left it.
+    pub fn keep_context(&mut self, record: &Record<'_>) -> Result<ContextRow> {
+        let context = codec::context(record, |id| {
+            let sql = "SELECT count(*) FILTER (WHERE state = 'pending'), count(*) FILTER (WHERE state = 'claimed') \
+                       FROM midturn_inputs WHERE context_id = $1 AND state IN ('claimed', 'pending')";
+            let counts = self.one(sql, &[&id.as_str()])?;
+            Ok((counts.get::<_, i64>(0) as u64, counts.get::<_, i64>(1) as u64))
+        })?;
+        self.sequences.clear();
+        Ok(self.set.keep_context(context, record.get("version")).row.clone())
     }
 
-    fn context_rows(&mut self, sql: &'static str, params: Params<'_>) -> Result<Vec<ContextRow>> {
-        self.store_counts()?;
-        self.session.query(sql, params)?.iter().map(codec::context).collect()
+    /// Locks contexts, if this transaction locks what it reads. With `skips`, it does not wait for
+    /// those that another writer has. False if it had all of them already.
+    pub fn lock(&mut self, ids: &[&ContextId], skips: bool) -> Result<bool> {
+        let mut new: Vec<_> = ids.iter().filter(|id| self.locks() && !self.locked.contains(**id)).collect();
+        new.sort();
+        new.dedup();
+        let names = Vec::from_iter(new.iter().map(|id| id.as_str()));
+        if names.is_empty() {
+            return Ok(false);
+        }
+        if skips {
+            let sql = "SELECT unnest($1::text[]) EXCEPT (SELECT * FROM (SELECT context_id COLLATE \"default\" \
+                       FROM midturn_context_rows WHERE context_id = ANY ($1) FOR UPDATE SKIP LOCKED) AS taken)";
+            let missed = self.query(sql, &[&names])?;
+            self.skipped.extend(missed.iter().map(|row| row.get::<_, String>(0)));
+            new.retain(|id| !self.skipped.iter().any(|skipped| skipped == id.as_str()));
+        } else {
+            // This makes the rows that are missing, and locks the others without changing them.
+            let sql = "INSERT INTO midturn_context_rows (context_id) SELECT unnest($1::text[]) \
+                       ON CONFLICT (context_id) DO UPDATE SET version = 0 WHERE false";
+            self.query(sql, &[&names])?;
+        }
+        self.locked.extend(new.into_iter().map(|&id| id.clone()));
+        Ok(true)
+    }
+
+    /// Makes sure that a row can be inserted with this uuid, or is known to have it.
+    pub fn prepare_insert(&mut self, uuid: Uuid) -> Result<()> {
+        if self.sequences.is_empty() || !self.set.uuids.contains_key(&uuid) {
+            self.load(&[], &[], &[uuid])
+        } else {
+            Ok(())
+        }
     }
 }
 
-impl ReadTx for Tx<'_> {
-    fn settings(&mut self) -> Result<Settings> {
-        let rows = self.session.query("SELECT * FROM midturn_settings WHERE id = 1", &[])?;
-        let row = rows.first().ok_or_else(|| Error::Corrupt("the row of midturn_settings is missing".into()))?;
-        let optional = |name| row.get::<_, Option<i64>>(name);
-        let policy = Policy {
-            ttl: optional("ttl_ms").map(time::span),
-            cap: optional("cap").map(|cap| cap as u64),
-            total_cap: optional("total_cap").map(|cap| cap as u64),
-            overflow: row.get::<_, &str>("overflow").parse()?,
-            max_failures: row.get::<_, i64>("max_failures") as u32,
-            retention: time::span(row.get("retention_ms")),
-        };
-        Ok(Settings { policy, trim_due: row.get("trim_due") })
-    }
-
-    fn row(&mut self, sequence: u64) -> Result<Option<Row>> {
-        Ok(self.rows(select_rows!("WHERE sequence = $1"), &[&(sequence as i64)])?.pop())
-    }
-
-    fn find(&mut self, uuid: Uuid) -> Result<Option<Row>> {
-        Ok(self.rows(select_rows!("WHERE uuid = $1"), &[&uuid])?.pop())
-    }
-
-    fn content(&mut self, sequence: u64) -> Result<Option<Content<'static>>> {
-        let sql = "SELECT text, metadata, attachments FROM midturn_inputs WHERE sequence = $1";
-        Ok(self.session.query(sql, &[&(sequence as i64)])?.first().and_then(|row| {
-            let text = String::from_utf8(row.get::<_, Option<Vec<u8>>>(0)?).ok()?;
-            Some(Content { text: text.into(), metadata: row.get(1), attachments: row.get(2) })
-        }))
-    }
-
-    fn scan(&mut self, scan: Scan<'_>, limit: usize) -> Result<Vec<Row>> {
-        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        match scan {
-            Scan::Tier { contexts: Contexts::One(id), state, priority, after, skip_paused: false } => self.rows(
-                select_rows!(
-                    "WHERE context_id = $1 AND state = $2 AND priority = $3 AND sequence + 0 > $4 \
-                     ORDER BY sequence + 0 LIMIT $5"
-                ),
-                &[&id.as_str(), &state.name(), &(priority as i64), &(after as i64), &limit],
-            ),
-            Scan::Tier { contexts, state, priority, after, skip_paused } => self.rows(
-                select_rows!(
-                    "WHERE state || priority::text = $1 || $2::bigint::text AND sequence + 0 > $3 \
-                     AND starts_with(context_id, $4) AND (NOT $5 OR context_id = $4) \
-                     AND (NOT $6 OR \
-                     (SELECT paused FROM midturn_context_state WHERE context_id = i.context_id) IS NULL) \
-                     ORDER BY sequence + 0 LIMIT $7"
-                ),
-                &[
-                    &state.name(),
-                    &(priority as i64),
-                    &(after as i64),
-                    &contexts.stem(),
-                    &matches!(contexts, Contexts::One(_)),
-                    &skip_paused,
-                    &limit,
-                ],
-            ),
-            Scan::History { contexts: Contexts::One(id), after } => self.rows(
-                select_rows!(
-                    "WHERE context_id = $1 AND state NOT IN ('pending', 'claimed') AND sequence > $2 \
-                     ORDER BY sequence LIMIT $3"
-                ),
-                &[&id.as_str(), &(after as i64), &limit],
-            ),
-            Scan::History { contexts, after } => self.rows(
-                select_rows!(
-                    "WHERE starts_with(context_id, $1) AND state NOT IN ('pending', 'claimed') AND sequence > $2 \
-                     ORDER BY sequence LIMIT $3"
-                ),
-                &[&contexts.stem(), &(after as i64), &limit],
-            ),
-            Scan::Overdue(now) => self.rows(
-                select_rows!("WHERE state = 'pending' AND expires_at <= $1 ORDER BY expires_at, sequence LIMIT $2"),
-                &[&now, &limit],
-            ),
-            Scan::Prunable(before) => self.rows(
-                select_rows!(
-                    "WHERE state NOT IN ('pending', 'claimed', 'dead') AND changed_at <= $1 \
-                     ORDER BY changed_at LIMIT $2"
-                ),
-                &[&before, &limit],
-            ),
+impl ReadTx for Transaction<'_> {
+    fn prefetch(&mut self, needs: &[&Needs]) -> Result<()> {
+        if needs.iter().any(|needs| needs.policy) {
+            self.query("SELECT FROM midturn_policy FOR UPDATE", &[])?;
         }
-    }
-
-    fn context(&mut self, id: &ContextId, now: Millis) -> Result<ContextRow> {
-        let found = self.context_rows(select_contexts!("WHERE context_id = $2"), &[&now, &id.as_str()])?.pop();
-        Ok(found.unwrap_or_else(|| ContextRow::empty(id)))
-    }
-
-    fn contexts(&mut self, scan: ContextScan<'_>, now: Millis) -> Result<Vec<ContextRow>> {
-        match scan {
-            ContextScan::Line { contexts, max_priority, after, limit } => self.context_rows(
-                select_contexts!(
-                    "WHERE place_ticket > $2 AND place_priority <= $3 AND starts_with(context_id, $4) \
-                     AND (NOT $5 OR context_id = $4) ORDER BY place_ticket LIMIT $6"
-                ),
-                &[
-                    &now,
-                    &(after as i64),
-                    &(max_priority as i64),
-                    &contexts.stem(),
-                    &matches!(contexts, Contexts::One(_)),
-                    &(limit as i64),
-                ],
-            ),
-            ContextScan::Held => {
-                self.context_rows(select_contexts!("WHERE claimed > 0 OR turn_owner IS NOT NULL"), &[&now])
+        let (mut ids, mut with_rows, mut inserts) = (Vec::new(), Vec::new(), Vec::new());
+        for needs in needs {
+            for id in &needs.contexts {
+                let known = self.set.contexts.get(id);
+                ids.extend(known.is_none().then_some(id));
+                with_rows.extend((needs.rows && known.is_none_or(|known| known.loaded_to.is_none())).then_some(id));
             }
-            ContextScan::Deeper { depth, limit } => self.context_rows(
-                select_contexts!("WHERE pending > 0 AND pending + claimed > $2 LIMIT $3"),
-                &[&now, &(depth as i64), &i64::try_from(limit).unwrap_or(i64::MAX)],
-            ),
-            ContextScan::Active => self.context_rows(
-                select_contexts!(
-                    "WHERE pending + claimed > 0 OR turn_owner IS NOT NULL OR unfinished OR paused IS NOT NULL \
-                     ORDER BY context_id"
-                ),
-                &[&now],
-            ),
+            inserts.extend_from_slice(&needs.inserts);
         }
+        if inserts.len() <= self.sequences.len() && inserts.iter().all(|uuid| self.set.uuids.contains_key(uuid)) {
+            inserts.clear();
+        }
+        with_rows.sort();
+        with_rows.dedup();
+        self.set.trim();
+        if ids.len() + with_rows.len() + inserts.len() > 0 { self.load(&ids, &with_rows, &inserts) } else { Ok(()) }
     }
 
-    fn last_ticket(&mut self) -> Result<u64> {
-        self.session.number("SELECT max(place_ticket) FROM midturn_context_state", &[])
+    fn settings(&mut self) -> Result<Settings> {
+        if self.new_settings.is_some() {
+            self.flush()?;
+        }
+        if self.settings.is_none() {
+            self.load(&[], &[], &[])?;
+        }
+        let (mut settings, _) = self.settings.unwrap_or_default();
+        if settings.policy.total_cap.is_some() && settings.live.is_none() {
+            settings.live = Some(self.count(Count::State(State::Pending))? + self.count(Count::State(State::Claimed))?);
+        }
+        Ok(settings)
     }
 
-    fn live(&mut self) -> Result<u64> {
-        self.store_counts()?;
-        self.session.number("SELECT live FROM midturn_settings WHERE id = 1", &[])
+    fn rows(&mut self, scan: Scan<'_>, limit: usize) -> Result<Vec<Row>> {
+        self.known_rows(scan, limit).map_or_else(|| self.search_rows(scan, limit), Ok)
     }
 
-    fn overdue(&mut self, now: Millis) -> Result<u64> {
-        let sql = "SELECT count(*) FROM (SELECT FROM midturn_inputs WHERE state = 'pending' AND expires_at <= $1 \
-                   ORDER BY expires_at OFFSET 0) AS due";
-        self.session.number(sql, &[&now])
+    fn content(&mut self, row: &Row) -> Result<Option<Content<'static>>> {
+        if let Some(content) = self.set.inputs.get(&row.sequence).and_then(|input| input.content.clone()) {
+            return Ok(Some(content));
+        }
+        let sql = "SELECT text, metadata, attachments FROM midturn_inputs WHERE sequence = $1";
+        let found = self.query(sql, &[&(row.sequence as i64)])?.pop();
+        Ok(found.and_then(|found| codec::content(found.get(0), found.get(1), found.get(2))))
     }
 
-    fn census(&mut self) -> Result<BTreeMap<State, u64>> {
-        let rows = self.session.query("SELECT state, count(*) FROM midturn_inputs GROUP BY state", &[])?;
-        rows.iter().map(|row| Ok((row.get::<_, &str>(0).parse()?, row.get::<_, i64>(1) as u64))).collect()
+    fn contexts(&mut self, scan: ContextScan<'_>) -> Result<Vec<ContextRow>> {
+        let ContextScan::One(id) = scan else { return self.search_contexts(scan) };
+        if !self.set.contexts.contains_key(id) {
+            self.load(&[id], &[id], &[])?;
+        }
+        Ok(self.set.contexts.get(id).map(|context| context.row.clone()).into_iter().collect())
+    }
+
+    fn count(&mut self, count: Count<'_>) -> Result<u64> {
+        self.flush()?;
+        let found = match count {
+            Count::State(state) => {
+                let sql =
+                    "SELECT count(*) FROM midturn_inputs WHERE state || priority::text IN ($1 || 0, $1 || 1, $1 || 2)";
+                self.without_deadline(|this| this.one(sql, &[&state.name()]))
+            }
+            Count::Overdue(None, now) => {
+                self.one("SELECT count(*) FROM midturn_inputs WHERE state = 'pending' AND expires_at <= $1", &[&now])
+            }
+            Count::Overdue(Some(id), now) => {
+                let sql = "SELECT count(*) FROM (SELECT FROM midturn_inputs WHERE context_id = $1 AND state = 'pending' \
+                           AND expires_at IS NOT NULL AND expires_at + 0 <= $2 ORDER BY expires_at + 0 OFFSET 0) AS due";
+                self.one(sql, &[&id.as_str(), &now])
+            }
+        };
+        Ok(found?.get::<_, i64>(0) as u64)
     }
 
     fn owners(&mut self) -> Result<Vec<OwnerId>> {
-        Ok(self.session.query("SELECT owner FROM midturn_owners", &[])?.iter().map(|row| OwnerId(row.get(0))).collect())
+        let found = self.query("SELECT owner, NOT pg_try_advisory_xact_lock_shared(owner) FROM midturn_owners", &[])?;
+        self.alive.extend(found.iter().map(|row| (OwnerId(row.get(0)), row.get::<_, bool>(1))));
+        Ok(found.iter().map(|row| OwnerId(row.get(0))).collect())
     }
 
-    /// A shared lock, so that two probes do not see each other. A connection could retake its own
-    /// lock, but the owner's connection never probes.
+    /// It probes with a shared lock, so that two probes do not see each other.
     fn is_alive(&mut self, owner: OwnerId) -> Result<bool> {
-        Ok(self.session.number("SELECT pg_try_advisory_xact_lock_shared($1)::int::bigint", &[&owner.0])? == 0)
+        if !self.alive.contains_key(&owner) {
+            let is_alive = self.one("SELECT NOT pg_try_advisory_xact_lock_shared($1)", &[&owner.0])?.get(0);
+            self.alive.insert(owner, is_alive);
+        }
+        if self.alive[&owner] && self.repository.owner_id() == Some(owner) {
+            self.writer = Some(owner);
+        }
+        Ok(self.alive[&owner])
     }
 }

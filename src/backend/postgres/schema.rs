@@ -1,31 +1,48 @@
 //! The schema's version, and the migrations that raise it.
 
-use postgres::Client;
-
-use super::connect::translate;
+use super::session::Session;
 use crate::backend::migrations_after;
 use crate::error::{Error, Result};
 
 /// A released migration is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("../../../migrations/postgres/0001_queue.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../../migrations/postgres/0001_queue.sql"),
+    include_str!("../../../migrations/postgres/0002_turns.sql"),
+];
 
-/// Call it inside a transaction.
-pub fn migrate(client: &mut Client) -> Result<()> {
-    // A lock with two keys never collides with an owner's, which has one. The first spells "midt".
-    client.batch_execute("SELECT pg_advisory_xact_lock(1835623540, 1)").map_err(translate)?;
+/// Fails for a newer version than this release knows.
+pub fn check(version: i32) -> Result<()> {
+    migrations_after(version as u32, MIGRATIONS).map(drop)
+}
+
+/// The migrations that the database lacks.
+pub fn missing(session: &mut Session) -> Result<&'static [&'static str]> {
     let sql = "SELECT current_setting('server_encoding'), EXISTS (SELECT FROM pg_tables \
                WHERE schemaname = current_schema() AND tablename = 'midturn_schema')";
-    let found = client.query_one(sql, &[]).map_err(translate)?;
-    if found.get::<_, &str>(0) != "UTF8" {
-        return Err(Error::Invalid("the database's encoding is not UTF8".into()));
+    let mut version = 0;
+    for found in session.query(sql, &[])? {
+        if found.get::<_, &str>(0) != "UTF8" {
+            return Err(Error::Invalid("the database's encoding is not UTF8".into()));
+        }
+        if found.get(1) {
+            version = session.query("SELECT version FROM midturn_schema", &[])?.first().map_or(0, |row| row.get(0));
+        }
     }
-    let version: i32 = match found.get(1) {
-        true => client.query_one("SELECT version FROM midturn_schema", &[]).map_err(translate)?.get(0),
-        false => 0,
-    };
-    for migration in migrations_after(version as u32, MIGRATIONS)? {
-        client.batch_execute(migration).map_err(translate)?;
-        client.batch_execute("UPDATE midturn_schema SET version = version + 1").map_err(translate)?;
+    migrations_after(i32::max(version, 0) as u32, MIGRATIONS)
+}
+
+/// If it fails, the session must be dropped, which rolls it back.
+pub fn migrate(session: &mut Session) -> Result<()> {
+    session.batch("BEGIN; SET LOCAL lock_timeout = '10s'")?;
+    if !missing(session)?.is_empty() {
+        // Its time grows with the tables. Writers share this lock, so none commits meanwhile.
+        session.deadline = None;
+        session.batch("SET LOCAL enable_seqscan = on; SELECT pg_advisory_xact_lock(1835623540, 1)")?;
+        // Another process may have been first.
+        for migration in missing(session)? {
+            session.batch(migration)?;
+            session.batch("UPDATE midturn_schema SET version = version + 1")?;
+        }
     }
-    Ok(())
+    session.batch("COMMIT")
 }

@@ -20,19 +20,8 @@ use crate::sys::locks::{Handle, Kind};
 /// A full check is trusted for this long, so that a tight loop does not pay for one at each call.
 const RECENTLY: Duration = Duration::from_millis(1);
 
-/// How far a database's change counter can rise in `time`: by one for each commit, which takes over
-/// 4 µs, and for each of the frames that its WAL already had. A backup's counter is always further off.
-fn most_changes(time: Duration, frames: u64) -> u128 {
-    (time.as_micros() / 4 + u128::from(frames) + 1024).min(1 << 29)
-}
-
-/// What a check of the database's header saw.
-#[derive(Clone, Copy)]
-struct Seen {
-    at: Instant,
-    frames: u64,
-    counter: u32,
-}
+/// A change counter that moves further than this between two checks, or moves back, is another file's.
+const MOST_CHANGES: u32 = 1 << 28;
 
 pub struct Files {
     pub database: PathBuf,
@@ -42,7 +31,8 @@ pub struct Files {
     pub parent: Parent,
     identities: [(PathBuf, Identity); 3],
     checked: Mutex<Option<Instant>>,
-    seen: Mutex<Option<Seen>>,
+    /// The database's change counter at the last check.
+    counter: Mutex<Option<u32>>,
     index: Handle,
     main: Handle,
 }
@@ -72,7 +62,7 @@ impl Files {
         Ok(Self {
             main: adopt("", Kind::Database)?,
             index: adopt("-shm", Kind::WalIndex)?,
-            seen: Mutex::new(None),
+            counter: Mutex::new(None),
             identities: [identify("")?, identify("-wal")?, identify("-shm")?],
             wal: beside(&database, "-wal"),
             folder: beside(&database, "-midturn"),
@@ -99,21 +89,18 @@ impl Files {
 
     /// Whether the header follows from the last one that was seen. `None` if there is no header.
     fn is_same_database(&self) -> io::Result<Option<bool>> {
-        let mut last = lock(&self.seen);
-        let (at, frames) = (Instant::now(), header::frames_in_wal(self.index.file())?);
+        let mut last = lock(&self.counter);
         let Some(header) = Header::read(self.main.file())? else { return Ok(None) };
-        let follows = |(counter, last): (u32, Seen)| {
-            u128::from(counter.wrapping_sub(last.counter)) <= most_changes(last.at.elapsed(), last.frames)
-        };
-        let is_same = header.is_wal_mode && header.counter.zip(*last).is_none_or(follows);
+        let changes = header.counter.zip(*last).map_or(0, |(now, last)| now.wrapping_sub(last));
+        let is_same = header.is_wal_mode && changes < MOST_CHANGES;
         if is_same {
-            *last = header.counter.map(|counter| Seen { at, frames, counter }).or(*last);
+            *last = header.counter.or(*last);
         }
         Ok(Some(is_same))
     }
 
     pub fn change_counter(&self) -> u32 {
-        lock(&self.seen).map_or(0, |seen| seen.counter)
+        lock(&self.counter).unwrap_or(0)
     }
 
     pub fn frames_in_wal(&self) -> Result<u64> {

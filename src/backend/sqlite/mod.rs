@@ -178,7 +178,7 @@ impl MessageQueueRepository for SqliteRepository {
         roll_back(&connection)
     }
 
-    fn write(&self, plan: &WritePlan<'_>, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
+    fn write(&self, plan: &WritePlan, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
         let open = self.opened_here()?;
         open.writer(plan.deadline)?.transact(plan, &open.owners, work)
     }

@@ -66,7 +66,7 @@ impl<'a> Opening<'a> {
         let (fit, id, wal_id) = (fit(&wal, file).map_err(failed)?, xattr::id(self.path), xattr::id(&wal));
         let is_wal_mode = header.is_some_and(|header| header.is_wal_mode);
         let is_foreign = fit == Fit::Foreign || id.zip(wal_id).is_some_and(|(id, wal_id)| id != wal_id);
-        let other_name = xattr::last_path(self.path).filter(|last| last != self.path);
+        let has_moved = xattr::last_path(self.path).is_some_and(|last| last != self.path);
 
         if header.is_none() && !is_empty && fit != Fit::Empty {
             return Err(Error::storage("file is not a database"));
@@ -74,9 +74,7 @@ impl<'a> Opening<'a> {
         match (is_locked, is_index_locked) {
             (true, true) if is_foreign || !is_wal_mode || !wal.exists() => return Ok(Err(InUse(REPLACED))),
             (true, true) => return Ok(Ok(())),
-            (true, false) if is_wal_mode && other_name.as_deref().is_some_and(self::is_index_locked) => {
-                return Err(Error::storage(OTHER_NAME));
-            }
+            (true, false) if is_wal_mode && has_moved => return Err(Error::storage(OTHER_NAME)),
             (true, false) if is_wal_mode => return Ok(Err(InUse(OTHER_NAME))),
             // The WAL may fit this file, but those who use it will checkpoint it into another.
             (false, true) if is_wal_mode && !is_foreign => return Ok(Err(InUse(REPLACED))),
@@ -105,7 +103,7 @@ impl<'a> Opening<'a> {
                 fetch(left, &wal).map_err(|error| from_io(&format!("move {} beside it", left.display()), error))?;
             }
             // The file is a copy, or has started again, so no WAL of its past may ever be fetched for it.
-            _ if left_behind.is_some() || other_name.is_some() || is_empty || is_foreign => {
+            _ if left_behind.is_some() || has_moved || is_empty || is_foreign => {
                 wal_id.map_or(Ok(()), |_| remove_wal(self.path)).map_err(failed)?;
                 xattr::set_id(self.path, random::uuid()?);
                 file.sync_all().map_err(failed)?;

@@ -54,7 +54,7 @@ impl Writer {
 
     pub fn transact(
         &mut self,
-        plan: &WritePlan<'_>,
+        plan: &WritePlan,
         owners: &Owners,
         work: &mut dyn FnMut(&mut dyn WriteTx) -> bool,
     ) -> Result<()> {

@@ -25,6 +25,7 @@ pub fn the_policy_is_stored_for_everyone(rig: &Rig) -> Result<()> {
             overflow: Overflow::DropOldest,
             max_failures: u32::MAX,
             retention: std::time::Duration::MAX,
+            retry_for: MINUTE,
         };
     })?;
     assert!(rig.queue.update_policy(|policy| policy.cap = Some(0)).is_err());

@@ -88,3 +88,25 @@ fn errors_keep_their_sqlstate_and_show_no_password_and_no_text() {
     let refused = midturn::QueuedInput::builder(&id("horse"), "horse").build().unwrap();
     check(queue.enqueue(refused).unwrap_err(), SqlState::CHECK_VIOLATION);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_call_on_a_cut_link_times_out_and_the_next_one_reconnects() {
+    let server = Server::start();
+    Certificates::new().serve(&server, "server", "");
+    let proxy = Proxy::to(&server);
+    let queue = open(&url_of_ports(&[proxy.port], "sslmode=require"));
+    put(&queue, "a");
+    claim(&queue).ack().unwrap();
+    let calls = std::thread::spawn(move || {
+        proxy.cut_after(0);
+        let error = queue.enqueue(input("b")).unwrap_err();
+        assert!(error.to_string().contains("did not answer"), "{error}");
+        proxy.cut_after(usize::MAX);
+        put(&queue, "c");
+        proxy.cut_after(0);
+        drop(queue);
+    });
+    eventually(|| calls.is_finished().then_some(()));
+    calls.join().unwrap();
+}

@@ -35,13 +35,6 @@ impl Link {
     pub fn set_deadline(&self, deadline: Option<Instant>) {
         self.closer.0.set(deadline);
     }
-
-    pub(super) fn into_client(self) -> Client {
-        let deadline = self.closer.0.clone();
-        drop(self.closer);
-        deadline.set(None);
-        self.client
-    }
 }
 
 struct Closer(Deadline);

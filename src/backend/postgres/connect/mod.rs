@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use postgres::config::{SslMode, SslNegotiation};
 use postgres::error::SqlState;
 use postgres::tls::{MakeTlsConnect, TlsConnect};
-use postgres::{Client, Config, NoTls, Socket};
+use postgres::{Config, NoTls, Socket};
 
 use self::dial::{Encryption, Failure, Handshake};
 pub use self::errors::translate;
@@ -87,12 +87,6 @@ impl Connector {
             encryptions,
             make_handshake,
         }))
-    }
-
-    /// Gives each host its whole `connect_timeout`, and the client no deadline.
-    pub fn connect(&self) -> Result<Client> {
-        let deadline = Instant::now() + self.0.connect_timeout * self.0.endpoints.len() as u32;
-        self.connect_by(deadline).map(Link::into_client)
     }
 
     /// Tries the hosts in turn, beginning with the one that last worked. Each gets its

@@ -3,7 +3,7 @@
 use rusqlite::Connection;
 
 use super::codec;
-use crate::backend::MISCOUNTED;
+use crate::backend::miscounted;
 use crate::backend::sqlite::sql::{column, query};
 use crate::error::{Error, Result};
 
@@ -14,7 +14,8 @@ pub fn check(connection: &Connection) -> Result<Vec<String>> {
     };
     problems.retain(|problem| problem != "ok");
     if problems.is_empty() {
-        let sql = "SELECT context_id, hex(context_id) FROM midturn_context_state WHERE pending + claimed > 0";
+        let sql =
+            "SELECT context_id, hex(context_id) FROM midturn_context_state WHERE pending IS NOT 0 OR claimed IS NOT 0";
         problems = query(connection, sql, (), |row| {
             let hex = || row.get::<_, String>(1).unwrap_or_default();
             Ok(codec::context(row, None).is_none().then(|| format!("context x'{}' has an unreadable id", hex())))
@@ -23,5 +24,5 @@ pub fn check(connection: &Connection) -> Result<Vec<String>> {
     if !problems.is_empty() {
         return Ok(problems);
     }
-    column(connection, MISCOUNTED, ())
+    column(connection, miscounted!("midturn_context_state", "midturn_settings"), ())
 }

@@ -1,42 +1,52 @@
-//! Rows in and out of SQLite.
-
-use std::time::Duration;
+//! Reading rows, contexts and the settings out of query results.
 
 use rusqlite::types::{FromSql, ValueRef};
 use uuid::Uuid;
 
 use crate::error::Result;
-use crate::model::{ContextId, Priority, State, time};
-use crate::repository::{ContextRow, Control, OwnerId, Place, Row, TurnRow};
+use crate::model::{ContextId, Policy, Priority, State, time};
+use crate::repository::{
+    ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Place, Row, RunningTurn, Settings,
+};
 
 /// A query of `midturn_inputs AS i` whose rows [`row`] reads.
 macro_rules! select_rows {
     ($($rest:expr),+) => {
         concat!(
-            "SELECT i.sequence, uuid, i.context_id, source, is_command, enqueued_at, ttl_ms, priority, state, \
-             changed_at, expires_at, owner, deliveries, i.failures, size, reason FROM midturn_inputs AS i ",
+            "SELECT sequence, uuid, context_id, source, is_command, enqueued_at, ttl_ms, priority, state, changed_at, \
+             expires_at, owner, token, turn_id, deliveries, failures, crashes, failing_since, retry_at, bytes, reason \
+             FROM midturn_inputs AS i ",
             $($rest),+
         )
     };
 }
 pub(super) use select_rows;
 
-/// A query of `midturn_context_state AS c`, with the time as `?1`, whose rows [`context`] reads.
+/// A query of `midturn_context_state AS c` whose rows [`context`] reads. `pending_now` and
+/// `claimed_now` are right even after an edit by hand.
 macro_rules! select_contexts {
-    ($rest:expr) => {
+    ($($rest:expr),+) => {
         concat!(
-            "SELECT context_id, pending, claimed, paused, unfinished, failures, last_error, retry_at, \
-             suspended_until, place_priority, place_ticket, turn_owner, turn_token, turn_since, turn_command, \
-             turn_stopped, CASE WHEN pending > 0 AND EXISTS (SELECT 1 FROM midturn_inputs \
-             INDEXED BY midturn_inputs_by_context_expiry WHERE context_id = c.context_id AND state = 'pending' \
-             AND expires_at IS NOT NULL) THEN (SELECT count(*) FROM midturn_inputs \
-             INDEXED BY midturn_inputs_by_context_expiry WHERE context_id = c.context_id AND state = 'pending' \
-             AND expires_at <= ?1) END FROM midturn_context_state AS c ",
-            $rest
+            "SELECT context_id, coalesce(pending, (SELECT count(*) FROM midturn_inputs \
+             WHERE context_id = c.context_id AND state = 'pending')) AS pending_now, \
+             coalesce(claimed, (SELECT count(*) FROM midturn_inputs \
+             WHERE context_id = c.context_id AND state = 'claimed')) AS claimed_now, next_expiry, paused, \
+             turn_id, owed_since, command, errors, crashes, failing_since, last_error, owner, token, running_since, \
+             stopped, delayed_since, delayed_until, is_back_off, input_retry_at, lane, ticket \
+             FROM midturn_context_state AS c ",
+            $($rest),+
         )
     };
 }
 pub(super) use select_contexts;
+
+/// The query whose row [`settings`] reads.
+pub const SELECT_SETTINGS: &str = "\
+    SELECT version, ttl_ms, cap, total_cap, overflow, max_failures, retention_ms, retry_for_ms, is_trim_due, \
+    CASE WHEN total_cap IS NULL THEN NULL WHEN live >= 0 THEN live \
+    ELSE (SELECT count(*) FROM midturn_inputs WHERE state = 'pending' OR state = 'claimed') END, \
+    max(deleted_sequence, coalesce((SELECT max(sequence) FROM midturn_inputs), 0)) \
+    FROM midturn_settings, midturn_schema";
 
 /// Reads columns one after another. What a hand edit has spoiled reads as a default, and is noted.
 struct Columns<'a> {
@@ -64,16 +74,33 @@ impl<'a> Columns<'a> {
     fn text<T>(&mut self, parse: impl FnOnce(&'a str) -> Option<T>) -> Option<T> {
         self.read(|value| parse(value.as_str().ok()?))
     }
-}
 
-fn priority(number: usize) -> Option<Priority> {
-    Priority::ALL.get(number).copied()
+    fn unsigned(&mut self) -> Option<u64> {
+        self.read(|value| value.as_i64_or_null().ok()?.map(u64::try_from).transpose().ok()).flatten()
+    }
+
+    fn one_of<T: Copy>(&mut self, all: &[T]) -> Option<T> {
+        self.read(|value| all.get(usize::try_from(value.as_i64().ok()?).ok()?).copied())
+    }
+
+    fn holder(&mut self) -> Option<Holder> {
+        let (owner, token) = (self.get::<Option<i64>>(), self.get::<Option<i64>>());
+        owner.map(|owner| Holder { owner: OwnerId(owner), token: token.unwrap_or_default() })
+    }
+
+    /// Reads the columns of something that is there only if its first column is.
+    fn group<T>(&mut self, columns: usize, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let end = self.next + columns;
+        let value = if matches!(self.row.get_ref(self.next), Ok(ValueRef::Null)) { None } else { read(self) };
+        self.next = end;
+        value
+    }
 }
 
 /// `known` is the context that the row is expected to have, whose id it then shares.
 pub fn row(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Result<Row> {
     let mut columns = Columns::of(row);
-    let sequence = columns.get();
+    let sequence = columns.unsigned().unwrap_or_default();
     let context = |id: &str| known.filter(|known| known.as_str() == id).cloned().or_else(|| id.parse().ok());
     Ok(Row {
         sequence,
@@ -82,14 +109,18 @@ pub fn row(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Result<Row> {
         source: columns.get::<Option<String>>().map(Into::into),
         is_command: columns.get(),
         enqueued_at: columns.get(),
-        ttl: columns.get::<Option<u64>>().map(Duration::from_millis),
-        priority: columns.read(|value| priority(usize::column_result(value).ok()?)).unwrap_or(Priority::Later),
+        ttl: columns.get::<Option<i64>>().map(time::span),
+        priority: columns.one_of(&Priority::ALL).unwrap_or(Priority::Later),
         state: columns.text(|text| text.parse().ok()).unwrap_or(State::Dead),
         changed_at: columns.get(),
         expires_at: columns.get(),
-        owner: columns.get::<Option<i64>>().map(OwnerId),
+        holder: columns.group(2, Columns::holder),
+        turn: columns.get(),
         deliveries: columns.get(),
         failures: columns.get(),
+        crashes: columns.get(),
+        failing_since: columns.get(),
+        retry_at: columns.get(),
         size: columns.get(),
         reason: columns.get(),
         damaged: columns.damaged,
@@ -100,28 +131,49 @@ pub fn row(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Result<Row> {
 pub fn context(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Option<ContextRow> {
     let mut columns = Columns::of(row);
     let id = columns.text(|id| known.cloned().or_else(|| id.parse().ok()))?;
-    let (pending, claimed): (u64, u64) = (columns.get(), columns.get());
+    let counts = Counts {
+        pending: columns.unsigned().unwrap_or_default(),
+        claimed: columns.unsigned().unwrap_or_default(),
+        next_expiry: columns.get(),
+    };
     let control = Control {
         paused: columns.get(),
-        unfinished: columns.get(),
-        failures: columns.get(),
-        last_error: columns.get(),
-        retry_at: columns.get(),
-        suspended_until: columns.get(),
-        place: (columns.get::<Option<usize>>().and_then(priority))
-            .zip(columns.get::<Option<u64>>())
-            .map(|(priority, ticket)| Place { priority, ticket }),
-        turn: {
-            let owner = columns.get::<Option<i64>>().map(OwnerId);
-            let (token, since, command, stopped) = (columns.get(), columns.get(), columns.get(), columns.get());
-            owner.map(|owner| TurnRow { owner, token, since, command, stopped })
-        },
+        owed: columns.group(7, |columns| {
+            Some(OwedTurn {
+                id: columns.get(),
+                since: columns.get(),
+                command: columns.unsigned(),
+                errors: columns.get(),
+                crashes: columns.get(),
+                failing_since: columns.get(),
+                last_error: columns.get(),
+            })
+        }),
+        running: columns.group(4, |columns| {
+            Some(RunningTurn { holder: columns.holder()?, since: columns.get(), stopped: columns.unsigned() })
+        }),
+        delay: columns
+            .group(3, |columns| Some(Delay { since: columns.get(), until: columns.get(), is_back_off: columns.get() })),
+        input_retry_at: columns.get(),
+        place: columns.group(2, |columns| Some(Place { lane: columns.one_of(&Lane::ALL)?, ticket: columns.get() })),
     };
-    let overdue = columns.get::<Option<u64>>();
-    let pending = pending.saturating_sub(overdue.unwrap_or(0));
-    Some(ContextRow { id, pending, can_expire: overdue.is_some(), claimed, control })
+    Some(ContextRow { id, counts, control })
 }
 
-pub fn millis(span: Option<Duration>) -> Option<i64> {
-    span.map(time::millis)
+/// The format's version, the settings and the highest sequence that was ever used.
+pub fn settings(row: &rusqlite::Row<'_>) -> Option<(u32, Settings, u64)> {
+    let mut columns = Columns::of(row);
+    let version = columns.get();
+    let policy = Policy {
+        ttl: columns.get::<Option<i64>>().map(time::span),
+        cap: columns.unsigned(),
+        total_cap: columns.unsigned(),
+        overflow: columns.text(|text| text.parse().ok())?,
+        max_failures: columns.get(),
+        retention: time::span(columns.get()),
+        retry_for: time::span(columns.get()),
+    };
+    let settings = Settings { policy, trim_due: columns.get(), live: columns.unsigned() };
+    let last_sequence = columns.unsigned()?;
+    (!columns.damaged && policy.check().is_ok()).then_some((version, settings, last_sequence))
 }

@@ -13,13 +13,20 @@ use rusqlite::Connection;
 
 pub use self::changes::Cursor;
 pub use self::check::check;
-use self::read::Tx;
 pub use self::user_sql::Fence;
-use self::write::Session;
+use self::write::Writing;
 use super::owners::Owners;
 use super::sql::run;
 use crate::error::Result;
 use crate::repository::{ReadTx, WriteTx};
+
+/// A transaction on a reading connection, or on the one that is [`Writing`].
+struct Transaction<'a, C> {
+    connection: C,
+    owners: &'a Owners,
+    /// The highest sequence that was ever used, once the settings have been read.
+    last_sequence: Option<u64>,
+}
 
 /// What the work of a write transaction came to.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +39,7 @@ pub enum Written {
 
 /// Runs `work` in the read transaction that `connection` has begun.
 pub fn read(connection: &Connection, owners: &Owners, work: &mut dyn FnMut(&mut dyn ReadTx)) {
-    work(&mut Tx::new(connection, owners));
+    work(&mut Transaction { connection, owners, last_sequence: None });
 }
 
 /// Runs `work` in the write transaction that `connection` has begun.
@@ -44,17 +51,16 @@ pub fn write(
     work: &mut dyn FnMut(&mut dyn WriteTx) -> bool,
 ) -> Result<Written> {
     let changes = connection.total_changes();
-    let mut tx = Tx::new(Session::new(connection, fence, None), owners);
-    if !work(&mut tx) {
+    let connection = Writing { connection, fence, notifies: false };
+    let mut transaction = Transaction { connection, owners, last_sequence: None };
+    if !work(&mut transaction) {
         return Ok(Written::RollBack);
     }
-    tx.store_counts()?;
-    let session = tx.connection;
-    changes::record(&session, &session.announced)?;
+    let connection = transaction.connection;
     // A commit with no change does not sync, yet what it saw may be a dead process's last write,
     // which never reached the disk.
-    if syncs && session.total_changes() == changes {
-        run(&session, "UPDATE midturn_settings SET syncs = syncs + 1", ())?;
+    if syncs && connection.total_changes() == changes {
+        run(&connection, "UPDATE midturn_settings SET syncs = syncs + 1", ())?;
     }
-    Ok(if session.inserted || !session.announced.is_empty() { Written::CommitAndNotify } else { Written::Commit })
+    Ok(if connection.notifies { Written::CommitAndNotify } else { Written::Commit })
 }

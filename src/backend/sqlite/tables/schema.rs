@@ -7,11 +7,16 @@ use crate::backend::sqlite::errors::translate;
 use crate::error::Result;
 
 /// A released migration is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("../../../../migrations/sqlite/0001_queue.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../../../migrations/sqlite/0001_queue.sql"),
+    include_str!("../../../../migrations/sqlite/0002_turns.sql"),
+];
+
+pub const VERSION: u32 = MIGRATIONS.len() as u32;
 
 /// 0 for a file without a queue. Fails for a newer one than this release knows.
 pub fn version(connection: &Connection) -> Result<u32> {
-    let number = |sql| connection.query_one(sql, (), |row| row.get::<_, u32>(0)).map_err(translate);
+    let number = |sql| connection.query_row(sql, (), |row| row.get::<_, u32>(0)).map_err(translate);
     if number("SELECT count(*) FROM sqlite_schema WHERE name = 'midturn_schema'")? == 0 {
         return Ok(0);
     }

@@ -1,23 +1,20 @@
 //! The searches for rows and for contexts.
 
-use std::ops::Deref;
-
-use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Params};
 
 use super::codec::{self, select_contexts, select_rows};
-use super::read::Tx;
-use crate::backend::sqlite::sql::query;
+use crate::backend::FEW_READY;
+use crate::backend::sqlite::sql::{number, query};
 use crate::error::Result;
 use crate::model::Contexts;
-use crate::repository::{ContextRow, ContextScan, Millis, Row, Scan};
+use crate::repository::{ContextRow, ContextScan, Lane, Row, Scan};
 
-// No index spans contexts, since it would cost every commit a page. One of two searches serves.
+// No index of inputs spans contexts, since it would cost every commit a page. One of two searches serves.
 
 /// In a long queue, the rows wanted are most of those that come next in the table.
 const NEARBY: &str = select_rows!(
     "NOT INDEXED WHERE sequence > ?6 AND sequence <= max(?6, (SELECT min(sequence) FROM midturn_inputs)) + 8 * ?7 ",
-    "AND state = ?4 AND priority = ?5 AND context_id >= ?1 AND context_id < ?2 AND (NOT ?3 OR ",
+    "AND state = ?4 AND priority = ?5 AND context_id >= ?1 AND context_id < CAST(?2 AS TEXT) AND (NOT ?3 OR ",
     "(SELECT paused FROM midturn_context_state WHERE context_id = i.context_id) IS NULL) ",
     "ORDER BY sequence LIMIT ?7"
 );
@@ -27,112 +24,169 @@ const NEARBY: &str = select_rows!(
 const MERGED: &str = select_rows!(
     "WHERE sequence IN (SELECT sequence FROM midturn_context_state AS c CROSS JOIN ",
     "midturn_inputs AS t INDEXED BY midturn_inputs_by_context ON t.context_id = c.context_id ",
-    "WHERE c.context_id >= ?1 AND c.context_id < ?2 AND (NOT ?3 OR paused IS NULL) AND CASE ?4 ",
-    "WHEN 'pending' THEN pending AND coalesce(place_priority, 0) <= ?5 WHEN 'claimed' THEN claimed ELSE 1 END ",
+    "WHERE c.context_id >= ?1 AND c.context_id < CAST(?2 AS TEXT) AND (NOT ?3 OR paused IS NULL) AND CASE ?4 ",
+    "WHEN 'pending' THEN pending IS NOT 0 AND coalesce(lane % 3, 0) <= ?5 WHEN 'claimed' THEN claimed IS NOT 0 ELSE 1 END ",
     "AND state = ?4 AND priority = ?5 AND sequence > ?6 ORDER BY sequence LIMIT ?7) ORDER BY sequence"
 );
 
-/// The ids in `contexts` are those from the first bound up to, and not including, the second.
-fn bounds(contexts: &Contexts) -> (&str, Vec<u8>) {
-    // No UTF-8 text has the byte 0xFF, and no id has NUL.
-    let end = if matches!(contexts, Contexts::One(_)) { 0 } else { 0xFF };
-    (contexts.stem(), [contexts.stem().as_bytes(), &[end]].concat())
+/// The ids in some contexts are those from `from` up to, and not including, `to`.
+struct Bounds<'a> {
+    from: &'a str,
+    /// It is not UTF-8, so it is bound as a blob and cast to text.
+    to: Vec<u8>,
 }
 
-impl<C: Deref<Target = Connection>> Tx<'_, C> {
-    pub fn rows(&self, sql: &str, params: impl Params) -> Result<Vec<Row>> {
-        let mut last = None;
-        query(&self.connection, sql, params, |row| {
-            let row = codec::row(row, last.as_ref())?;
-            last = Some(row.context.clone());
-            Ok(Some(row))
-        })
+impl<'a> Bounds<'a> {
+    fn of(contexts: &'a Contexts) -> Self {
+        // No UTF-8 text has the byte 0xFF, and no id has NUL.
+        let last = if matches!(contexts, Contexts::One(_)) { 0 } else { 0xFF };
+        Self { from: contexts.stem(), to: [contexts.stem().as_bytes(), &[last]].concat() }
     }
+}
 
-    fn context_rows(&mut self, sql: &str, params: impl Params) -> Result<Vec<ContextRow>> {
-        self.store_counts()?;
-        query(&self.connection, sql, params, |row| Ok(codec::context(row, None)))
+fn at_most(limit: usize) -> i64 {
+    i64::try_from(limit).unwrap_or(i64::MAX)
+}
+
+fn read_rows(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<Row>> {
+    let mut last = None;
+    query(connection, sql, params, |row| {
+        let row = codec::row(row, last.as_ref())?;
+        last = Some(row.context.clone());
+        Ok(Some(row))
+    })
+}
+
+fn read_contexts(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<ContextRow>> {
+    query(connection, sql, params, |row| Ok(codec::context(row, None)))
+}
+
+pub fn rows(connection: &Connection, scan: Scan<'_>, limit: usize) -> Result<Vec<Row>> {
+    let limit = at_most(limit);
+    match scan {
+        Scan::Sequences(sequences) => sequences.iter().try_fold(Vec::new(), |mut rows, &sequence| {
+            rows.extend(read_rows(connection, select_rows!("WHERE sequence = ?"), [sequence as i64])?);
+            Ok(rows)
+        }),
+        Scan::Uuid(uuid) => read_rows(connection, select_rows!("WHERE uuid = ?"), [uuid.to_string()]),
+        Scan::Tier { contexts: Contexts::One(id), state, priority, after, skip_paused: false } => read_rows(
+            connection,
+            select_rows!(
+                "INDEXED BY midturn_inputs_by_context WHERE context_id = ? AND state = ? AND priority = ? ",
+                "AND sequence > ? ORDER BY sequence LIMIT ?"
+            ),
+            (id.as_str(), state.name(), priority as u8, after as i64, limit),
+        ),
+        Scan::Tier { contexts, state, priority, after, skip_paused } => {
+            let ids = Bounds::of(contexts);
+            let values = || (ids.from, &ids.to, skip_paused, state.name(), priority as u8, after as i64, limit);
+            let rows = read_rows(connection, NEARBY, values())?;
+            if rows.len() as i64 == limit { Ok(rows) } else { read_rows(connection, MERGED, values()) }
+        }
+        Scan::History { contexts: Contexts::All, after } => read_rows(
+            connection,
+            select_rows!("WHERE sequence > ? AND state <> 'pending' AND state <> 'claimed' ORDER BY sequence LIMIT ?"),
+            (after as i64, limit),
+        ),
+        Scan::History { contexts, after } => {
+            let sql = select_rows!(
+                "WHERE sequence IN (SELECT sequence FROM midturn_context_state AS c CROSS JOIN ",
+                "midturn_inputs AS t INDEXED BY midturn_inputs_by_context ON t.context_id = c.context_id ",
+                "WHERE c.context_id >= ? AND c.context_id < CAST(? AS TEXT) ",
+                "AND state IN ('acked', 'cancelled', 'drained', 'expired', 'evicted', 'dead') ",
+                "AND priority IN (0, 1, 2) AND sequence > ? ORDER BY sequence LIMIT ?) ORDER BY sequence"
+            );
+            let ids = Bounds::of(contexts);
+            read_rows(connection, sql, (ids.from, &ids.to, after as i64, limit))
+        }
+        Scan::Expiring(None, by) => read_rows(
+            connection,
+            select_rows!(
+                "INDEXED BY midturn_inputs_by_expiry WHERE state = 'pending' AND expires_at <= ? ",
+                "ORDER BY expires_at, sequence LIMIT ?"
+            ),
+            (by, limit),
+        ),
+        Scan::Expiring(Some(id), by) => read_rows(
+            connection,
+            select_rows!(
+                "INDEXED BY midturn_inputs_by_context_expiry WHERE context_id = ? AND state = 'pending' ",
+                "AND expires_at <= ? ORDER BY expires_at, sequence LIMIT ?"
+            ),
+            (id.as_str(), by, limit),
+        ),
+        Scan::Prunable(before) => read_rows(
+            connection,
+            select_rows!(
+                "INDEXED BY midturn_inputs_by_age WHERE state <> 'pending' AND state <> 'claimed' ",
+                "AND state <> 'dead' AND changed_at <= ? LIMIT ?"
+            ),
+            (before, limit),
+        ),
     }
+}
 
-    pub fn search(&mut self, scan: Scan<'_>, limit: i64) -> Result<Vec<Row>> {
-        match scan {
-            Scan::Tier { contexts: Contexts::One(id), state, priority, after, skip_paused: false } => self.rows(
-                select_rows!(
-                    "INDEXED BY midturn_inputs_by_context WHERE context_id = ? AND state = ? AND priority = ? ",
-                    "AND sequence > ? ORDER BY sequence LIMIT ?"
-                ),
-                (id.as_str(), state.name(), priority as u8, after, limit),
-            ),
-            Scan::Tier { contexts, state, priority, after, skip_paused } => {
-                self.store_counts()?;
-                let (from, to) = bounds(contexts);
-                let values = (from, ValueRef::Text(&to), skip_paused, state.name(), priority as u8, after, limit);
-                let rows = self.rows(NEARBY, values)?;
-                if rows.len() as i64 == limit { Ok(rows) } else { self.rows(MERGED, values) }
-            }
-            Scan::History { contexts: Contexts::All, after } => self.rows(
-                select_rows!(
-                    "WHERE sequence > ? AND state <> 'pending' AND state <> 'claimed' ORDER BY sequence LIMIT ?"
-                ),
-                (after, limit),
-            ),
-            Scan::History { contexts, after } => {
-                let (from, to) = bounds(contexts);
-                self.rows(
-                    select_rows!(
-                        "WHERE sequence IN (SELECT sequence FROM midturn_context_state AS c CROSS JOIN ",
-                        "midturn_inputs AS t INDEXED BY midturn_inputs_by_context ON t.context_id = c.context_id ",
-                        "WHERE c.context_id >= ? AND c.context_id < ? ",
-                        "AND state IN ('acked', 'cancelled', 'drained', 'expired', 'evicted', 'dead') ",
-                        "AND priority IN (0, 1, 2) AND sequence > ? ORDER BY sequence LIMIT ?) ORDER BY sequence"
-                    ),
-                    (from, ValueRef::Text(&to), after, limit),
-                )
-            }
-            Scan::Overdue(now) => self.rows(
-                select_rows!(
-                    "INDEXED BY midturn_inputs_by_expiry WHERE state = 'pending' AND expires_at <= ? ",
-                    "ORDER BY expires_at, sequence LIMIT ?"
-                ),
-                (now, limit),
-            ),
-            Scan::Prunable(before) => self.rows(
-                select_rows!(
-                    "INDEXED BY midturn_inputs_by_age WHERE state <> 'pending' AND state <> 'claimed' ",
-                    "AND state <> 'dead' AND changed_at <= ? LIMIT ?"
-                ),
-                (before, limit),
-            ),
+pub fn contexts(connection: &Connection, scan: ContextScan<'_>) -> Result<Vec<ContextRow>> {
+    match scan {
+        ContextScan::One(id) => {
+            let sql = select_contexts!("WHERE context_id = ?");
+            query(connection, sql, [id.as_str()], |row| Ok(codec::context(row, Some(id))))
+        }
+        ContextScan::Ready { contexts, max_priority, from, limit } => {
+            let lanes = max_priority.and_above().iter().map(|&priority| (Lane::Ready(priority), from));
+            lanes.chain([(Lane::Timer, i64::MIN)]).try_fold(Vec::new(), |mut front, (lane, from)| {
+                front.extend(front_of_lane(connection, &Bounds::of(contexts), lane, from, limit)?);
+                Ok(front)
+            })
+        }
+        ContextScan::DelayedAfter(time) => read_contexts(
+            connection,
+            select_contexts!("INDEXED BY midturn_context_state_by_delay WHERE delayed_since > ?"),
+            [time],
+        ),
+        ContextScan::Held(_) => {
+            read_contexts(connection, select_contexts!("WHERE claimed IS NOT 0 OR owner IS NOT NULL"), ())
+        }
+        ContextScan::Deeper { depth, limit } => read_contexts(
+            connection,
+            select_contexts!("WHERE pending_now > 0 AND pending_now + claimed_now > ? LIMIT ?"),
+            (depth as i64, at_most(limit)),
+        ),
+        ContextScan::Active(contexts) => {
+            let sql = select_contexts!(
+                "WHERE context_id >= ? AND context_id < CAST(? AS TEXT) AND (pending_now + claimed_now > 0 \
+                 OR coalesce(turn_id, delayed_until, paused) IS NOT NULL) ORDER BY context_id"
+            );
+            let ids = Bounds::of(contexts);
+            read_contexts(connection, sql, (ids.from, &ids.to))
         }
     }
+}
 
-    pub fn search_contexts(&mut self, scan: ContextScan<'_>, now: Millis) -> Result<Vec<ContextRow>> {
-        match scan {
-            ContextScan::Line { contexts, max_priority, after, limit } => {
-                let (from, to) = bounds(contexts);
-                self.context_rows(
-                    select_contexts!(
-                        "INDEXED BY midturn_context_state_by_place \
-                         WHERE place_priority IN (0, min(1, ?2), ?2) AND place_ticket > ?3 \
-                         AND context_id >= ?4 AND context_id < ?5 ORDER BY place_ticket LIMIT ?6"
-                    ),
-                    (now, max_priority as u8, after, from, ValueRef::Text(&to), limit),
-                )
-            }
-            ContextScan::Held => {
-                self.context_rows(select_contexts!("WHERE claimed > 0 OR turn_owner IS NOT NULL"), [now])
-            }
-            ContextScan::Deeper { depth, limit } => self.context_rows(
-                select_contexts!("WHERE pending > 0 AND pending + claimed > ?2 LIMIT ?3"),
-                (now, depth, i64::try_from(limit).unwrap_or(i64::MAX)),
-            ),
-            ContextScan::Active => self.context_rows(
-                select_contexts!(
-                    "WHERE pending + claimed > 0 OR turn_owner IS NOT NULL OR unfinished OR paused IS NOT NULL \
-                     ORDER BY context_id"
-                ),
-                [now],
-            ),
-        }
+/// Where few of a lane's contexts are among `ids`, they are read and sorted. Where many are, one of
+/// them comes soon in the order of the tickets.
+fn front_of_lane(
+    connection: &Connection,
+    ids: &Bounds,
+    lane: Lane,
+    from: i64,
+    limit: usize,
+) -> Result<Vec<ContextRow>> {
+    macro_rules! front {
+        ($index:literal) => {
+            select_contexts!(
+                "WHERE context_id IN (SELECT context_id FROM midturn_context_state INDEXED BY ",
+                $index,
+                " WHERE lane = ? AND context_id >= ? AND context_id < CAST(? AS TEXT) AND ticket >= ? ORDER BY ticket LIMIT ?)"
+            )
+        };
     }
+    let count = "SELECT count(*) FROM (SELECT 1 FROM midturn_context_state INDEXED BY midturn_ready_by_context \
+                 WHERE lane = ? AND context_id >= ? AND context_id < CAST(? AS TEXT) LIMIT ?)";
+    let sql = match number(connection, count, (lane.number(), ids.from, &ids.to, FEW_READY))? as i64 {
+        0 => return Ok(Vec::new()),
+        FEW_READY => front!("midturn_ready_by_ticket"),
+        _ => front!("midturn_ready_by_context"),
+    };
+    read_contexts(connection, sql, (lane.number(), ids.from, &ids.to, from, at_most(limit)))
 }

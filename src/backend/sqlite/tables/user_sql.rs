@@ -5,26 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rusqlite::Connection;
-use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
 use crate::backend::sqlite::errors::translate;
 use crate::error::{Cause, Error, Result};
 
-/// Until it is first lent, the connection runs no triggers: counting once for each transaction is
-/// far cheaper than once for each row. The caller's SQL needs its triggers, and hooks to fence it
-/// in. Both then stay on, because changing either expires every cached statement.
+/// The hooks that fence the caller's SQL in, and whether they are up. They are installed at first
+/// use and then stay, because changing them expires every cached statement.
 pub struct Fence(Option<Arc<AtomicBool>>);
 
 impl Fence {
-    pub fn new(connection: &Connection) -> Result<Self> {
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false).map_err(translate)?;
+    pub fn new(_: &Connection) -> Result<Self> {
         Ok(Self(None))
-    }
-
-    /// Whether triggers are on, and so keep the counts.
-    pub fn has_lent(&self) -> bool {
-        self.0.is_some()
     }
 
     fn install(connection: &mut Connection) -> Result<Arc<AtomicBool>> {
@@ -42,7 +34,6 @@ impl Fence {
         // A conflict can still roll the transaction back. What runs after that must not commit.
         let up = is_up.clone();
         connection.commit_hook(Some(move || up.load(Ordering::Relaxed))).map_err(translate)?;
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, true).map_err(translate)?;
         Ok(is_up)
     }
 

@@ -1,7 +1,7 @@
 //! Drain order: by priority, then by sequence.
 
 use super::{Step, Tx};
-use crate::model::{Contexts, Priority, State};
+use crate::model::{ContextId, Contexts, Priority, State};
 use crate::repository::{Millis, Row, Scan};
 
 const LARGEST_PAGE: usize = 4096;
@@ -9,7 +9,7 @@ const LARGEST_PAGE: usize = 4096;
 /// A cursor over the rows of one state, which passes over inputs whose TTL has run out.
 ///
 /// It reads in growing pages and keeps only its position, so it can outlive a transaction.
-pub struct Walk {
+pub struct Cursor {
     contexts: Contexts,
     state: State,
     priorities: &'static [Priority],
@@ -21,7 +21,7 @@ pub struct Walk {
     remaining: u64,
 }
 
-impl Walk {
+impl Cursor {
     pub fn new(contexts: Contexts, state: State, priorities: &'static [Priority]) -> Self {
         Self {
             contexts,
@@ -35,8 +35,11 @@ impl Walk {
         }
     }
 
-    pub fn pending(contexts: impl Into<Contexts>, max_priority: Priority) -> Self {
-        Self::new(contexts.into(), State::Pending, max_priority.and_above())
+    /// The rows of one context in a live state. It makes no search once the counts say that there are no more.
+    pub fn within(tx: &mut Tx, id: &ContextId, state: State, max_priority: Priority) -> Step<Self> {
+        let counts = tx.counts(id)?;
+        let remaining = if state == State::Claimed { counts.claimed } else { counts.pending };
+        Ok(Self { remaining, ..Self::new(id.into(), state, max_priority.and_above()) })
     }
 
     pub fn skipping_paused(mut self) -> Self {
@@ -50,15 +53,15 @@ impl Walk {
         self
     }
 
-    /// Ends the walk, without another search, once it has given all `rows` that exist.
-    pub fn of_at_most(mut self, rows: u64) -> Self {
-        self.remaining = rows;
-        self
-    }
-
     /// How many of the coming rows have been read already.
     pub fn read_ahead(&self, now: Millis) -> usize {
         self.page.as_slice().iter().filter(|row| !row.is_overdue(now)).count()
+    }
+
+    /// The first `count` rows.
+    pub fn take(self, tx: &mut Tx, count: usize) -> Step<Vec<Row>> {
+        let mut cursor = self.wanting(count);
+        std::iter::from_fn(|| cursor.next(tx).transpose()).take(count).collect()
     }
 
     pub fn next(&mut self, tx: &mut Tx) -> Step<Option<Row>> {
@@ -70,7 +73,7 @@ impl Walk {
             let Some((&priority, rest)) = self.priorities.split_first() else { break };
             let Self { state, after, skip_paused, .. } = *self;
             let scan = Scan::Tier { contexts: &self.contexts, state, priority, after, skip_paused };
-            let page = tx.read().scan(scan, self.page_size)?;
+            let page = tx.rows(scan, self.page_size)?;
             match page.last() {
                 Some(last) if page.len() == self.page_size => {
                     self.after = last.sequence;

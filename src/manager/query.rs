@@ -7,7 +7,7 @@ use super::MessageQueueManager;
 use crate::error::Result;
 use crate::handle::Handle;
 use crate::model::{ContextId, Contexts, Filter, Policy, Priority, QueuedInput, Record, State, Stats};
-use crate::rules::look::{self, Pages};
+use crate::rules::query::{self, Pages};
 use crate::rules::select::{Purpose, select};
 
 /// # Looking
@@ -58,27 +58,27 @@ impl MessageQueueManager {
     /// It is no feed of changes: an input that leaves late appears behind a cursor that has passed it.
     pub fn history(&self, contexts: impl Into<Contexts>, after: u64, limit: usize) -> Result<Vec<Record>> {
         let contexts = contexts.into();
-        self.handle.read(|tx| look::history(tx, &contexts, after, limit))
+        self.handle.read(|tx| query::history(tx, &contexts, after, limit))
     }
 
     /// What became of an input. `None` if it was never stored, or has been pruned or purged.
     pub fn status(&self, uuid: Uuid) -> Result<Option<Record>> {
-        self.handle.read(|tx| tx.read().find(uuid)?.map(|row| look::record(tx, row)).transpose())
+        self.handle.read(|tx| query::find(tx, uuid)?.map(|row| query::record(tx, row)).transpose())
     }
 
     /// How many inputs wait in one context.
     pub fn depth(&self, context: &ContextId) -> Result<u64> {
-        self.handle.read(|tx| Ok(tx.context(context)?.pending))
+        self.handle.read(|tx| tx.depth(context))
     }
 
     /// How many inputs wait in all contexts.
     pub fn size(&self) -> Result<u64> {
-        self.handle.read(look::size)
+        self.handle.read(query::size)
     }
 
     /// Counts by state, and a line for each active context. It reads the whole of history.
     pub fn stats(&self) -> Result<Stats> {
-        self.handle.read(look::stats)
+        self.handle.read(query::stats)
     }
 
     /// The stored policy.
@@ -90,7 +90,7 @@ impl MessageQueueManager {
     pub fn check(&self) -> Result<Vec<String>> {
         self.handle.check_caller()?;
         let problems = self.handle.repository.check()?;
-        if problems.is_empty() { self.handle.read(look::problems) } else { Ok(problems) }
+        if problems.is_empty() { self.handle.read(query::problems) } else { Ok(problems) }
     }
 }
 
