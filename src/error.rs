@@ -127,11 +127,11 @@ pub enum Error {
     SyncFailed,
 
     /// A file of the open database was deleted, moved or replaced.
-    #[error("{} was deleted, moved or replaced while in use; close the queue, and open the file where it is now", .0.display())]
+    #[error("{} was deleted, moved or replaced while in use; close the queue in every process, and open the file where it is now", .0.display())]
     FileMoved(PathBuf),
 
     /// The database is damaged.
-    #[error("the database is damaged ({0}); restore it from a backup")]
+    #[error("the database is damaged ({0}); close it everywhere, and restore a backup with `midturn restore`")]
     Corrupt(String),
 
     /// This repository does not offer the call.

@@ -16,11 +16,11 @@ pub struct Pool<M: ManageConnection> {
 }
 
 impl<M: ManageConnection> Pool<M> {
-    pub fn new(manager: M, timeout: Duration) -> Self {
+    pub fn new(manager: M, size: u32, timeout: Duration) -> Self {
         let thread =
             Arc::new(ScheduledThreadPool::builder().num_threads(1).thread_name_pattern("midturn-pool").build());
         let pool = r2d2::Pool::builder()
-            .max_size(8)
+            .max_size(size)
             .min_idle(Some(0))
             .idle_timeout(None)
             .max_lifetime(None)

@@ -44,7 +44,7 @@ fn a_newer_schema_is_refused_unchanged_even_with_a_wal() {
         drop(db);
         let contents = || [fs::read(&place.file).ok(), fs::read(place.beside("-wal")).ok()];
         let before = contents();
-        assert!(matches!(MessageQueueManager::open(&place.file), Err(Error::NewerSchema { found: 99, supported: 1 })));
+        assert!(matches!(MessageQueueManager::open(&place.file), Err(Error::NewerSchema { found: 99, supported: 2 })));
         assert!(contents() == before);
     }
 }

@@ -32,8 +32,9 @@ use crate::sync::lock;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How many writes run at once. The rest of the pool is left to reads.
-const WRITERS: usize = 6;
+/// How many sessions the pool opens at most, and how many of them write at once.
+const SESSIONS: u32 = 12;
+const WRITERS: usize = 9;
 
 /// A queue in a PostgreSQL database, for agents on several machines. Its tables go into the first
 /// schema of the `search_path`.
@@ -74,7 +75,7 @@ impl PostgresRepository {
     fn open(connector: Connector) -> Result<Self> {
         let mut session = Session::open(&connector, Instant::now() + TIMEOUT)?;
         schema::migrate(&mut session)?;
-        let (sessions, notifier) = (Pool::new(Slots, TIMEOUT), Notifier::new(connector.clone()));
+        let (sessions, notifier) = (Pool::new(Slots, SESSIONS, TIMEOUT), Notifier::new(connector.clone()));
         *sessions.get()? = Some(session);
         let (owner, lost, listener) = Default::default();
         Ok(Self { connector, sessions, owner, lost, notifier, listener })

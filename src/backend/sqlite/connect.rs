@@ -179,5 +179,5 @@ pub fn readers(path: &Path, busy_timeout: Duration) -> Readers {
         configure_reader(connection, busy_timeout)?;
         connection.execute_batch("PRAGMA cache_size = -1024")
     });
-    Arc::new(Pool::new(manager, busy_timeout))
+    Arc::new(Pool::new(manager, 8, busy_timeout))
 }

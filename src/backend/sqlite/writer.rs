@@ -40,7 +40,7 @@ impl Writer {
         connection.execute_batch("PRAGMA cache_size = -2048").map_err(translate)?;
         Ok(Self {
             wal: Wal::take_over(&mut connection)?,
-            fence: Fence::new(&connection)?,
+            fence: Fence::default(),
             bell: Bell::open(&files)?,
             turnstile: Arc::new(Turnstile::open(&files)?),
             lengths: files.check()?,

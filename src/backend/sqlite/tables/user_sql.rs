@@ -12,13 +12,10 @@ use crate::error::{Cause, Error, Result};
 
 /// The hooks that fence the caller's SQL in, and whether they are up. They are installed at first
 /// use and then stay, because changing them expires every cached statement.
+#[derive(Default)]
 pub struct Fence(Option<Arc<AtomicBool>>);
 
 impl Fence {
-    pub fn new(_: &Connection) -> Result<Self> {
-        Ok(Self(None))
-    }
-
     fn install(connection: &mut Connection) -> Result<Arc<AtomicBool>> {
         let is_up = Arc::new(AtomicBool::new(false));
         let up = is_up.clone();
