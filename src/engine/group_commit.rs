@@ -21,6 +21,14 @@ const LINGER: Duration = Duration::from_micros(40);
 /// How a shared commit is tried while it meets other writers. After these, each job runs alone.
 const ESCALATION: [Access; 3] = [Access::Optimistic, Access::Optimistic, Access::Locking];
 
+/// What running the members' jobs came to.
+enum BatchOutcome {
+    Changed,
+    Unchanged,
+    /// The member with this index failed halfway.
+    SpoiledBy(usize),
+}
+
 /// The right to write. Dropping it passes it on, and wakes the callers that were served.
 pub struct Lead<'a> {
     engine: &'a Engine,
@@ -53,13 +61,16 @@ impl<'a> Lead<'a> {
     /// rest are run again, which spares the usual case a savepoint for each.
     pub fn commit(mut self) {
         self.admit(Commit::Durable);
-        let mut conflicts = 0;
+        let (repository, mut conflicts) = (&self.engine.repository, 0);
         while let Some(plan) = self.plan(conflicts) {
-            let mut spoiler = Ok(None);
-            let write = || self.engine.repository.write(&plan, &mut |store| self.run(store, plan.commit, &mut spoiler));
-            let written = catch_unwind(AssertUnwindSafe(write));
-            match written.unwrap_or_else(|_| Err(Error::storage("the repository panicked"))).and(spoiler) {
-                Ok(Some(spoiler)) => self.finish(|at, _| at == spoiler, &Ok(())),
+            let mut ran = Ok(BatchOutcome::Unchanged);
+            let mut work = |store: &mut dyn WriteTx| {
+                ran = self.run(&mut Tx::writing(store), plan.commit);
+                matches!(ran, Ok(BatchOutcome::Changed))
+            };
+            let written = catch_unwind(AssertUnwindSafe(|| repository.write(&plan, &mut work)));
+            match written.unwrap_or_else(|_| Err(Error::storage("the repository panicked"))).and(ran) {
+                Ok(BatchOutcome::SpoiledBy(spoiler)) => self.finish(|at, _| at == spoiler, &Ok(())),
                 Err(Error::Busy) if Instant::now() < plan.deadline && plan.access != Access::Alone => conflicts += 1,
                 Err(Error::Busy) => {
                     return self.finish(|_, caller| caller.deadline <= Instant::now(), &Err(Error::Busy));
@@ -78,26 +89,21 @@ impl<'a> Lead<'a> {
         })
     }
 
-    /// Runs the members, and says whether to commit. If not, `spoiler` may say who or what is the cause.
-    fn run(&mut self, store: &mut dyn WriteTx, commit: Commit, spoiler: &mut Result<Option<usize>>) -> bool {
-        let (mut tx, mut next, mut is_needed) = (Tx::writing(store), 0, false);
-        let mut run_all = || {
-            while next < self.members.len() || self.gather(commit) {
-                tx.prepare(&Vec::from_iter(self.members[next..].iter().map(|caller| &caller.request.needs)))?;
-                for caller in &self.members[next..] {
-                    match self.job(caller).map(|job| job.run(self.engine, &mut tx)) {
-                        Some(Progress::Succeeded) => is_needed = true,
-                        Some(Progress::Unchanged) | None => {}
-                        Some(Progress::Failed) => return Ok(Some(next)),
-                        Some(Progress::Conflicted) => return Err(Error::Busy),
-                    }
-                    next += 1;
+    fn run(&mut self, tx: &mut Tx, commit: Commit) -> Result<BatchOutcome> {
+        let (mut next, mut ran) = (0, BatchOutcome::Unchanged);
+        while next < self.members.len() || self.gather(commit) {
+            tx.prepare(&Vec::from_iter(self.members[next..].iter().map(|caller| &caller.request.needs)))?;
+            for caller in &self.members[next..] {
+                match self.job(caller).map(|job| job.run(self.engine, tx)) {
+                    Some(Progress::Succeeded) => ran = BatchOutcome::Changed,
+                    Some(Progress::Unchanged) | None => {}
+                    Some(Progress::Failed) => return Ok(BatchOutcome::SpoiledBy(next)),
+                    Some(Progress::Conflicted) => return Err(Error::Busy),
                 }
+                next += 1;
             }
-            tx.flush().map(|()| None)
-        };
-        *spoiler = run_all();
-        is_needed && matches!(spoiler, Ok(None))
+        }
+        tx.flush().map(|()| ran)
     }
 
     /// Takes in late arrivals. Callers woken after the last commit are probably on their way back,

@@ -78,7 +78,12 @@ impl Wait {
             };
             let Some(left) = self.time_left() else { return Ok(None) };
             if !engine.subscribed.is_completed() {
-                engine.offload(|engine| Ok(engine.subscribe())).await?;
+                engine
+                    .offload(|engine| {
+                        engine.subscribe();
+                        Ok(())
+                    })
+                    .await?;
             }
             let (watch, span) = self.sleep(engine, until, left);
             if !span.is_zero() {

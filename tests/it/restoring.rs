@@ -48,7 +48,7 @@ fn a_file_that_is_renamed_in_use_has_everything_once_it_is_closed() {
         agent.run(&["close"]);
         // Plain SQLite finds it all, so nothing depends on the WAL that was left behind.
         assert_eq!(new.column("SELECT text FROM midturn_pending"), ["a", "b"]);
-        successor.map(Script::kill);
+        successor.into_iter().for_each(Script::kill);
         assert_eq!([contents(&place.file), contents(&new.file)], [if reopens_at_once { "x" } else { "" }, "ab"]);
     }
 }

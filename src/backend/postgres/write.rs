@@ -95,7 +95,7 @@ impl Transaction<'_> {
         self.begin()?;
         let deadline = self.on_session(|session| Ok(session.deadline.take()))?;
         let result = work(self);
-        self.on_session(|session| Ok(session.deadline = deadline)).and(result)
+        self.on_session(|session| Ok(std::mem::replace(&mut session.deadline, deadline))).and(result)
     }
 }
 
