@@ -7,7 +7,7 @@ use super::transaction::Transaction;
 use super::working_set::{END, position};
 use super::{codec, schema};
 use crate::error::Result;
-use crate::model::{ContextId, State};
+use crate::model::ContextId;
 use crate::repository::{Content, ContextRow, ContextScan, Count, Needs, OwnerId, ReadTx, Row, Scan, Settings};
 
 /// How many of a context's live rows are loaded with it.
@@ -155,7 +155,11 @@ impl ReadTx for Transaction<'_> {
         }
         let (mut settings, _) = self.settings.unwrap_or_default();
         if settings.policy.total_cap.is_some() && settings.live.is_none() {
-            settings.live = Some(self.count(Count::State(State::Pending))? + self.count(Count::State(State::Claimed))?);
+            // Two statements would miscount an input that another writer claims or releases between them.
+            let sql = "SELECT count(*) FROM midturn_inputs WHERE state || priority::text \
+                       IN ('pending0', 'pending1', 'pending2', 'claimed0', 'claimed1', 'claimed2')";
+            self.flush()?;
+            settings.live = Some(self.without_deadline(|this| this.one(sql, &[]))?.get::<_, i64>(0) as u64);
         }
         Ok(settings)
     }
