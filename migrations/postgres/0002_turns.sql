@@ -5,9 +5,9 @@
 -- midturn_settings, so it waits here, and then fails because that table is gone.
 ALTER TABLE midturn_settings RENAME TO midturn_policy;
 
-DROP TRIGGER midturn_on_total_cap ON midturn_policy;
-DROP TRIGGER midturn_on_hand_edit ON midturn_inputs;
-DROP TRIGGER midturn_on_truncate ON midturn_inputs;
+DROP TRIGGER IF EXISTS midturn_on_total_cap ON midturn_policy;
+DROP TRIGGER IF EXISTS midturn_on_hand_edit ON midturn_inputs;
+DROP TRIGGER IF EXISTS midturn_on_truncate ON midturn_inputs;
 DROP FUNCTION midturn_count, midturn_count_all, midturn_count_row;
 
 ALTER TABLE midturn_policy
@@ -20,11 +20,11 @@ UPDATE midturn_policy SET live = -1;
 ALTER TABLE midturn_inputs RENAME size TO bytes;
 ALTER TABLE midturn_inputs
     -- The server parses every check again for each statement, so only edits by hand are checked, below.
-    DROP CONSTRAINT midturn_inputs_check, DROP CONSTRAINT midturn_inputs_context_id_check,
-    DROP CONSTRAINT midturn_inputs_source_check, DROP CONSTRAINT midturn_inputs_ttl_ms_check,
-    DROP CONSTRAINT midturn_inputs_priority_check, DROP CONSTRAINT midturn_inputs_state_check,
-    DROP CONSTRAINT midturn_inputs_deliveries_check, DROP CONSTRAINT midturn_inputs_failures_check,
-    DROP CONSTRAINT midturn_inputs_size_check,
+    DROP CONSTRAINT IF EXISTS midturn_inputs_check, DROP CONSTRAINT IF EXISTS midturn_inputs_context_id_check,
+    DROP CONSTRAINT IF EXISTS midturn_inputs_source_check, DROP CONSTRAINT IF EXISTS midturn_inputs_ttl_ms_check,
+    DROP CONSTRAINT IF EXISTS midturn_inputs_priority_check, DROP CONSTRAINT IF EXISTS midturn_inputs_state_check,
+    DROP CONSTRAINT IF EXISTS midturn_inputs_deliveries_check, DROP CONSTRAINT IF EXISTS midturn_inputs_failures_check,
+    DROP CONSTRAINT IF EXISTS midturn_inputs_size_check,
     -- With `owner`, this identifies the hand-out of a claimed row.
     ADD token bigint,
     -- The turn that the row was last handed to.
@@ -92,7 +92,7 @@ SELECT context_id, 1, pending, claimed,
        turn_owner, turn_token, turn_since, turn_stopped,
        CASE WHEN until IS NOT NULL THEN 0 END, until, suspended_until IS NULL, NULL,
        CASE WHEN place_ticket IS NULL THEN NULL WHEN until IS NULL THEN place_priority ELSE 3 END,
-       coalesce(until * 1000, place_ticket)
+       CASE WHEN until IS NULL THEN place_ticket ELSE greatest(0, least(until, 253402300799999)) * 1000 END
 FROM (SELECT *, unfinished OR turn_owner IS NOT NULL AS is_owed, coalesce(suspended_until, retry_at) AS until,
              (extract(epoch FROM now()) * 1000)::bigint AS now
       FROM midturn_context_state) AS old;
@@ -119,7 +119,12 @@ LEFT JOIN LATERAL (
     ORDER BY changed_at LIMIT 1) AS claim ON true
 ORDER BY context.context_id;
 
-DROP TABLE midturn_context_state;
+-- If something of the user's depends on the old table, it stays under another name, and is theirs to drop.
+DO $$ BEGIN
+    DROP TABLE midturn_context_state;
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    ALTER TABLE midturn_context_state RENAME TO midturn_format_1_contexts;
+END $$;
 
 -- Format 1 took every input that had been handed out before as part of the owed turn.
 UPDATE midturn_inputs AS input SET turn_id = context.turn_id
@@ -262,3 +267,26 @@ END $$;
 CREATE TRIGGER midturn_on_hand_edit AFTER INSERT OR UPDATE OR DELETE ON midturn_inputs FOR EACH ROW
 WHEN (current_setting('midturn.is_writer', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION midturn_on_edit();
 CREATE TRIGGER midturn_on_truncate AFTER TRUNCATE ON midturn_inputs EXECUTE FUNCTION midturn_on_edit();
+
+-- Whoever runs this migration, what it has made gets the owner and the grants of midturn_inputs.
+DO $$
+DECLARE
+    inputs pg_class := (SELECT c FROM pg_class AS c WHERE oid = 'midturn_inputs'::regclass);
+    made text;
+    given record;
+BEGIN
+    FOREACH made IN ARRAY ARRAY['TABLE midturn_context_rows', 'VIEW midturn_input_rows', 'FUNCTION midturn_apply',
+        'FUNCTION midturn_revise_policy', 'FUNCTION midturn_edited', 'FUNCTION midturn_on_edit']
+    LOOP
+        EXECUTE format('ALTER %s OWNER TO %s', made, inputs.relowner::regrole);
+    END LOOP;
+    FOR given IN SELECT privilege_type, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') AS name
+        FROM aclexplode(inputs.relacl)
+    LOOP
+        EXECUTE format('GRANT %s ON midturn_context_rows, midturn_input_rows TO %s', given.privilege_type, given.name);
+        -- Format 1 drew sequences by inserting, which needs no grant.
+        IF given.privilege_type = 'INSERT' THEN
+            EXECUTE format('GRANT USAGE ON SEQUENCE midturn_inputs_sequence_seq TO %s', given.name);
+        END IF;
+    END LOOP;
+END $$;

@@ -10,14 +10,14 @@ ALTER TABLE midturn_inputs RENAME COLUMN size TO bytes;
 ALTER TABLE midturn_settings RENAME COLUMN trim_due TO is_trim_due;
 PRAGMA writable_schema = OFF;
 
-DROP VIEW midturn_contexts;
-DROP TRIGGER midturn_on_insert;
-DROP TRIGGER midturn_on_state;
-DROP TRIGGER midturn_on_move;
-DROP TRIGGER midturn_on_urgent_insert;
-DROP TRIGGER midturn_on_urgent_update;
-DROP TRIGGER midturn_on_delete;
-DROP TRIGGER midturn_on_total_cap;
+DROP VIEW IF EXISTS midturn_contexts;
+DROP TRIGGER IF EXISTS midturn_on_insert;
+DROP TRIGGER IF EXISTS midturn_on_state;
+DROP TRIGGER IF EXISTS midturn_on_move;
+DROP TRIGGER IF EXISTS midturn_on_urgent_insert;
+DROP TRIGGER IF EXISTS midturn_on_urgent_update;
+DROP TRIGGER IF EXISTS midturn_on_delete;
+DROP TRIGGER IF EXISTS midturn_on_total_cap;
 
 -- Adding a column checks every row, and one that was spoiled by hand must not stop the migration.
 PRAGMA ignore_check_constraints = ON;
@@ -92,7 +92,7 @@ SELECT context_id, pending, claimed,
        turn_owner, turn_token, turn_since, turn_stopped,
        CASE WHEN until IS NOT NULL THEN 0 END, until, suspended_until IS NULL, NULL,
        CASE WHEN place_ticket IS NULL THEN NULL WHEN until IS NULL THEN place_priority ELSE 3 END,
-       coalesce(until * 1000, place_ticket)
+       coalesce(max(0, min(until, 253402300799999)) * 1000, place_ticket)
 FROM (SELECT *, unfinished OR turn_owner IS NOT NULL AS is_owed, coalesce(suspended_until, retry_at) AS until,
              CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER) AS now
       FROM midturn_format_1_contexts) AS old;
