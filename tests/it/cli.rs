@@ -185,3 +185,59 @@ fn an_error_names_its_cause_once() {
     let stderr = finish(&mut place.command("enqueue --context main -"), &[b'x'; 5000]).stderr;
     assert_eq!(stderr.matches("no such table").count(), 1, "{stderr}");
 }
+
+#[test]
+fn restore_brings_a_backup_back_unless_the_file_is_open() {
+    let place = Place::new();
+    enqueue(&place, "a");
+    place.run("backup copy").ok();
+    enqueue(&place, "b");
+    let open = place.open();
+    place.run("restore copy").fails(1, "open");
+    drop(open);
+    place.run("restore missing").fails(1, "missing");
+    assert_eq!(waiting(&place), ["a", "b"]);
+    place.run("restore copy").ok();
+    assert_eq!(waiting(&place), ["a"]);
+}
+
+#[test]
+fn check_repairs_wrong_counts_only_when_asked() {
+    let place = Place::new();
+    enqueue(&place, "a");
+    place.sql().execute_batch("UPDATE midturn_context_state SET pending = 7").unwrap();
+    place.run("check").fails(1, "the check failed");
+    assert_eq!(place.run("check --repair").ok() + &place.run("check").ok(), "ok\nok\n");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_url_names_a_queue_on_postgresql_and_its_password_is_never_shown() {
+    let (server, place) = (Server::start(), Place::new());
+    let run_on = |url: &str, arguments: &str| {
+        let finished = finish(place.command(arguments).env("MIDTURN_DB", url), b"");
+        assert!(!format!("{finished:?}").contains("horse"), "{finished:?}");
+        finished
+    };
+    let (url, tables) = (server.url(), "SELECT tablename FROM pg_tables WHERE schemaname = 'public'");
+    let run = |arguments: &str| run_on(&url, arguments);
+    for command in ["list", "stats", "reap", "check --repair", "policy --cap 1", "drain --context main"] {
+        run(command).fails(1, "holds no queue");
+    }
+    assert!(server.column(tables).is_empty());
+    for help in ["--help", "help list", "list -h", "completions bash"] {
+        run(help).ok();
+    }
+    run("enqueue --context main a").ok();
+    server.client().batch_execute("DELETE FROM midturn_context_rows").unwrap();
+    run("check").fails(1, "the check failed");
+    run("check --repair").ok();
+    assert_eq!(run_on(&url.replace("postgresql:", "postgres:"), "drain --context main -- cat").field("text"), ["a"]);
+    run("backup copy").fails(1, "does not support");
+    run("restore copy").fails(1, "is for SQLite");
+    run_on(&url.replace("postgresql:", "postgresql+asyncpg:"), "init").fails(1, "begins with postgresql://");
+    run_on(&format!("host=127.0.0.1 port={} password={PASSWORD}", server.port), "init").fails(1, "begins with");
+    let refused = run_on(&url.replace("battery", "wrong"), "list");
+    assert_eq!(refused.stderr.matches("authentication failed").count(), 1, "{refused:?}");
+    assert_eq!(std::fs::read_dir(place.folder.path()).unwrap().count(), 0);
+}

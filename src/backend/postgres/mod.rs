@@ -26,7 +26,7 @@ use self::session::{Session, Slots};
 use self::transaction::Transaction;
 use crate::backend::miscounted;
 use crate::backend::pool::Pool;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::repository::{Limits, MessageQueueRepository, OwnerId, ReadTx, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 
@@ -58,7 +58,12 @@ impl PostgresRepository {
     /// Connects as libpq does, with a URL or a `key=value` string and the `PG*` variables, and
     /// creates or migrates the tables.
     pub fn connect(url: &str) -> Result<Self> {
-        Self::open(Connector::from_url(url)?)
+        Self::open(Connector::from_url(url)?, true)
+    }
+
+    /// As [`connect`](Self::connect), but it fails with [`Error::Open`] where there is no queue yet.
+    pub fn connect_existing(url: &str) -> Result<Self> {
+        Self::open(Connector::from_url(url)?, false)
     }
 
     /// As [`connect`](Self::connect), with your own configuration and TLS.
@@ -69,11 +74,15 @@ impl PostgresRepository {
         T::Stream: Send,
         <T::TlsConnect as TlsConnect<Socket>>::Future: Send,
     {
-        Self::open(Connector::with_tls(config, tls))
+        Self::open(Connector::with_tls(config, tls), true)
     }
 
-    fn open(connector: Connector) -> Result<Self> {
+    fn open(connector: Connector, creates: bool) -> Result<Self> {
         let mut session = Session::open(&connector, Instant::now() + TIMEOUT)?;
+        if !creates && schema::version(&mut session)? == 0 {
+            let reason = "it holds no queue in the first schema of the search_path".into();
+            return Err(Error::Open { location: connector.location(), reason, source: None });
+        }
         schema::migrate(&mut session)?;
         let (sessions, notifier) = (Pool::new(Slots, SESSIONS, TIMEOUT), Notifier::new(connector.clone()));
         *sessions.get()? = Some(session);

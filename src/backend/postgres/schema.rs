@@ -15,8 +15,8 @@ pub fn check(version: i32) -> Result<()> {
     migrations_after(version as u32, MIGRATIONS).map(drop)
 }
 
-/// The migrations that the database lacks.
-pub fn missing(session: &mut Session) -> Result<&'static [&'static str]> {
+/// 0 for a database without a queue.
+pub fn version(session: &mut Session) -> Result<u32> {
     let sql = "SELECT current_setting('server_encoding'), EXISTS (SELECT FROM pg_tables \
                WHERE schemaname = current_schema() AND tablename = 'midturn_schema')";
     let mut version = 0;
@@ -28,7 +28,12 @@ pub fn missing(session: &mut Session) -> Result<&'static [&'static str]> {
             version = session.query("SELECT version FROM midturn_schema", &[])?.first().map_or(0, |row| row.get(0));
         }
     }
-    migrations_after(i32::max(version, 0) as u32, MIGRATIONS)
+    Ok(i32::max(version, 0) as u32)
+}
+
+/// The migrations that the database lacks.
+fn missing(session: &mut Session) -> Result<&'static [&'static str]> {
+    migrations_after(version(session)?, MIGRATIONS)
 }
 
 /// If it fails, the session must be dropped, which rolls it back.

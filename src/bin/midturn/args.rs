@@ -21,8 +21,8 @@ Exit codes: 0 done (an empty queue too), 1 failed, 2 usage, 3 queue full.";
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]
 pub struct Args {
-    /// The SQLite file; only init, enqueue and import create it
-    #[arg(long, global = true, env = "MIDTURN_DB", value_name = "FILE", value_parser = file())]
+    /// The SQLite file, or a postgresql:// URL; only init, enqueue and import create the queue
+    #[arg(long, global = true, env = "MIDTURN_DB", hide_env_values = true, value_name = "FILE", value_parser = file())]
     pub db: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Command,
@@ -30,7 +30,7 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Create the queue, in a new or an existing SQLite file
+    /// Create the queue, in a new or an existing database
     Init,
     /// Store one input and print its uuid
     #[command(after_help = "Examples:
@@ -133,11 +133,21 @@ Example:
         #[arg(long)]
         json: bool,
     },
-    /// Check the file and every live input
-    Check,
+    /// Check the database and every live input
+    Check {
+        /// First count every context's inputs afresh, while other writers wait
+        #[arg(long)]
+        repair: bool,
+    },
     /// Copy the database to a new file, while others use it
     Backup {
         /// The file to create
+        #[arg(value_parser = file())]
+        file: PathBuf,
+    },
+    /// Replace the SQLite file with a backup, once no process has it open
+    Restore {
+        /// The backup, which is only read
         #[arg(value_parser = file())]
         file: PathBuf,
     },

@@ -10,15 +10,13 @@ use clap::error::ErrorKind;
 use midturn::{Edit, Error, Event, Filter, MessageQueueManager, QueuedInput, Record, SqliteRepository, Stop, Uuid};
 
 use crate::args::{Args, Command, Enqueue, PolicyChange, Waiting};
+use crate::location::Location;
 use crate::tables::{self, count};
 use crate::{Out, drain, import, json, tell};
 
 pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
     // Only `reap` runs the reaper, so that looking at a queue never changes it.
-    let open = |create| {
-        let repository = SqliteRepository::options().create(create).open(required(&db))?;
-        MessageQueueManager::builder().reap_every(None).build(repository)
-    };
+    let open = |create| Location::new(required(&db))?.open(MessageQueueManager::builder().reap_every(None), create);
     let queue = || open(false);
     match command {
         Command::Init => open(true).map(drop)?,
@@ -85,8 +83,12 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
         Command::Purge { state } => writeln!(out, "purged {}", count(queue()?.purge(state)?))?,
         Command::Stats { json: true } => json::stats(out, &queue()?.stats()?)?,
         Command::Stats { json: false } => tables::stats(out, &queue()?.stats()?)?,
-        Command::Check => {
-            let problems = queue()?.check()?;
+        Command::Check { repair } => {
+            let queue = queue()?;
+            if repair {
+                queue.repair()?;
+            }
+            let problems = queue.check()?;
             if !problems.is_empty() {
                 let _ = problems.iter().try_for_each(|problem| writeln!(out, "{}", tables::escape(problem)));
                 bail!("the check failed");
@@ -94,6 +96,10 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
             writeln!(out, "ok")?;
         }
         Command::Backup { file } => queue()?.backup(file)?,
+        Command::Restore { file } => match Location::new(required(&db))? {
+            Location::File(to) => SqliteRepository::restore(file, to)?,
+            Location::Postgres(_) => bail!("restore is for SQLite files; use pg_restore or psql for PostgreSQL"),
+        },
         Command::Completions { shell } => {
             // Written in memory first, because the generator panics on a closed pipe.
             let mut script = Vec::new();

@@ -5,6 +5,7 @@ mod commands;
 mod drain;
 mod import;
 mod json;
+mod location;
 mod tables;
 
 use std::io::{self, BufWriter, Write};

@@ -42,6 +42,21 @@ impl Server {
         midturn::postgres::Client::connect(&self.url(), midturn::postgres::NoTls).unwrap()
     }
 
+    /// A queue on it, without the background reaper.
+    pub fn open(&self) -> midturn::MessageQueueManager {
+        midturn::MessageQueueManager::builder().reap_every(None).build(self.repository()).unwrap()
+    }
+
+    pub fn repository(&self) -> midturn::PostgresRepository {
+        midturn::PostgresRepository::connect(&self.url()).unwrap()
+    }
+
+    /// The first column of a query, as text.
+    pub fn column(&self, sql: &str) -> Vec<String> {
+        let sql = format!("WITH found (value) AS ({sql}) SELECT value::text FROM found");
+        self.client().query(&sql, &[]).unwrap().iter().map(|row| row.get(0)).collect()
+    }
+
     /// Stops it without a checkpoint, as a crash would.
     pub fn crash(&self) {
         self.run("pg_ctl", ["-D", "data", "-m", "immediate", "stop"]).unwrap();
