@@ -9,13 +9,17 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::{FutureExt, TryFutureExt};
 use midturn::repository::{ReadTx, Waker, WritePlan, WriteTx};
+use midturn::rusqlite::Connection;
 use midturn::{
     ContextId, Contexts, Filter, MessageQueueManager, MessageQueueRepository, Priority, QueuedInput, Result,
     SqliteRepository,
 };
 
 use self::common::{PATIENCE, eventually, setting};
+
+type Write<'a> = std::pin::Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
 
 static ALONE: Mutex<()> = Mutex::new(());
 
@@ -112,6 +116,54 @@ fn ten_thousand_waiting_tasks_hold_no_threads_and_an_enqueue_wakes_few() -> Resu
         assert!(counts[10] < 50, "{name}: {counts:?}");
     }
     Ok(())
+}
+
+#[test]
+fn six_hundred_waiting_writes_of_each_kind_hold_no_threads_and_block_no_reads() -> Result<()> {
+    const EACH: usize = 600;
+    let (_alone, folder) = (ALONE.lock(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("agent.db");
+    let repository = SqliteRepository::options().busy_timeout(PATIENCE).open(&file)?;
+    let queue = midturn::tokio::MessageQueueManager::from(MessageQueueManager::new(repository)?);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    runtime.block_on(async {
+        let mut writes: Vec<Write<'_>> = Vec::new();
+        for number in 0..EACH {
+            let (queue, name) = (&queue, move |kind: &str| format!("{kind}/{number}"));
+            let id = move |kind: &str| ContextId::new(name(kind)).unwrap();
+            let kinds = ["remove", "ack", "ack_with", "fail", "claim", "next_turn", "finish", "clear"];
+            let uuid = queue.enqueue_all(kinds.map(|kind| input(&name(kind), "a")).into()).await?[0].uuid();
+            let claim = async move |kind| queue.claim(&Filter::context(&id(kind)), Priority::Next).await;
+            let (ack, ack_with, fail) = (claim("ack").await?, claim("ack_with").await?, claim("fail").await?);
+            let mut turn = queue.begin_turn(&id("finish")).await?.unwrap();
+            turn.take_seed().ack().await?;
+            writes.extend([
+                queue.enqueue(input(&name("enqueue"), "a")).map_ok(drop).boxed_local(),
+                queue.submit(input(&name("submit"), "a")).map_ok(drop).boxed_local(),
+                queue.remove(uuid).map_ok(drop).boxed_local(),
+                ack.ack().boxed_local(),
+                ack_with.ack_with(|db: &mut Connection| db.execute_batch("")).boxed_local(),
+                fail.fail("no").boxed_local(),
+                turn.finish().map_ok(drop).boxed_local(),
+                async move { claim("claim").await.map(drop) }.boxed_local(),
+                async move { queue.next_turn(id("next_turn"), PATIENCE).await.map(drop) }.boxed_local(),
+                async move { queue.begin_turn(&id("begin_turn")).await.map(drop) }.boxed_local(),
+                async move { queue.clear(&id("clear")).await.map(drop) }.boxed_local(),
+                async move { queue.pause(&id("pause")).await }.boxed_local(),
+                queue.update_policy(|_| ()).map_ok(drop).boxed_local(),
+            ]);
+        }
+        let (lock, before) = (Connection::open(&file).unwrap(), entries("/proc/self/task").len());
+        lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+        // Each read queues behind the checks of the writes, so several rounds see all of them wait.
+        for _ in 0..3 {
+            assert!(writes.iter_mut().all(|write| tokio::task::unconstrained(write).now_or_never().is_none()));
+            assert_eq!(queue.depth(&ContextId::new("clear/0")?).await?, 1);
+        }
+        assert!(entries("/proc/self/task").len() < before + 10);
+        drop(lock);
+        futures_util::future::try_join_all(writes).await.map(drop)
+    })
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The other process of the tests: `test-actor LOCATION ROLE [ARGUMENT...]`. LOCATION is a SQLite
 //! file or a PostgreSQL URL. It reports on standard output, and takes its cues from standard input.
-//! In every role but `script`, a thread keeps reading all the files in the folder of a SQLite file.
+//! In every role but `script` and `work`, a thread keeps reading all the files in the folder of a SQLite file.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -47,7 +47,7 @@ fn main() -> Result<()> {
     let builder =
         MessageQueueManager::builder().reap_every(matches!(role, ["agent", _]).then_some(Duration::from_millis(5)));
     let is_postgres = location.starts_with("postgresql:");
-    let folder = Path::new(location).parent().filter(|_| !is_postgres);
+    let folder = Path::new(location).parent().filter(|_| !is_postgres && role != ["work"]);
     let _searching = folder.map(common::keep_searching);
     let queue = match role {
         _ if is_postgres => builder.build(PostgresRepository::connect(location)?)?,
@@ -67,6 +67,7 @@ fn main() -> Result<()> {
         ["hold"] => actor.hold(),
         ["crowd", name] => actor.crowd(name),
         ["fill"] => actor.fill(),
+        ["work"] => actor.work(),
         ["choke"] => actor.choke(),
         ["abort", ..] => ["a", "b", "c"].iter().try_for_each(|text| actor.put(text)),
         ["race", marker] => actor.race(marker.as_ref()),
@@ -123,6 +124,21 @@ impl Actor {
             match self.queue.enqueue(QueuedInput::builder(&self.main, "x").build()?) {
                 Err(Error::QueueFull { .. }) => {}
                 receipt => println!("{}", receipt?.depth()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Serves every context until none has work, and prints how each input begins.
+    fn work(&self) -> Result<()> {
+        while let Some(mut turn) = self.queue.next_turn(Contexts::All, Duration::ZERO)? {
+            loop {
+                for claim in [turn.take_seed(), turn.steer()?] {
+                    claim.inputs().iter().for_each(|input| println!("{:.3}", input.text()));
+                    claim.ack()?;
+                }
+                let Some(next) = turn.finish()? else { break };
+                turn = next;
             }
         }
         Ok(())

@@ -19,13 +19,42 @@ impl Clock for Then {
     }
 }
 
-#[test]
-fn format_1_opens_with_everything_in_it() -> midturn::Result<()> {
+pub fn open_then(repository: impl midturn::MessageQueueRepository) -> MessageQueueManager {
+    MessageQueueManager::builder().clock(Then).reap_every(None).build(repository).unwrap()
+}
+
+pub fn format_1_file() -> Place {
     let place = Place::new();
     std::fs::write(&place.file, include_bytes!("../fixtures/format-1.db")).unwrap();
-    let queue = MessageQueueManager::builder().clock(Then).reap_every(None).open(&place.file)?;
-    assert_eq!(queue.check()?, [""; 0]);
+    place
+}
+
+pub fn format_1_server() -> Server {
+    let server = Server::start();
+    server.client().batch_execute(include_str!("../fixtures/format-1.sql")).unwrap();
+    server
+}
+
+#[test]
+fn format_1_opens_with_everything_in_it() -> midturn::Result<()> {
+    let place = format_1_file();
+    let queue = open_then(midturn::SqliteRepository::open(&place.file)?);
     assert_eq!(place.column("SELECT text FROM transcript"), ["acked"]);
+    holds_the_fixture(&queue)
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn format_1_opens_with_everything_in_it_on_postgresql() -> midturn::Result<()> {
+    let server = format_1_server();
+    let queue = open_then(server.repository());
+    assert_eq!(server.column("SELECT text FROM transcript"), ["acked"]);
+    holds_the_fixture(&queue)
+}
+
+/// Both fixtures hold the same.
+pub fn holds_the_fixture(queue: &MessageQueueManager) -> midturn::Result<()> {
+    assert_eq!(queue.check()?, [""; 0]);
 
     let policy = queue.policy()?;
     assert_eq!((policy.ttl, policy.cap, policy.total_cap), (Some(24 * HOUR), Some(50), Some(500)));

@@ -2,13 +2,16 @@
 
 mod ack_with;
 mod asynchronous;
+mod batches;
 mod browser;
 mod cli;
 #[path = "../common/mod.rs"]
 mod common;
 mod connecting;
+mod contention;
 mod contract;
 mod damage;
+mod deadlines;
 mod drain;
 mod examples;
 mod fork;
@@ -19,6 +22,7 @@ mod inputs;
 mod kills;
 mod locks;
 mod memory;
+mod migrations;
 mod model;
 mod observing;
 mod opening;
@@ -28,5 +32,7 @@ mod prompt;
 mod restoring;
 mod shell;
 mod space;
+mod stalls;
 mod subscriptions;
 mod support;
+mod uncertain_commits;

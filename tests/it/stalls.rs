@@ -1,0 +1,101 @@
+//! On PostgreSQL, a writer that is stalled inside one context delays no other. Each stall lasts until
+//! the other work is done, so a call that waited for it would fail as busy.
+
+use std::sync::mpsc::channel;
+use std::thread;
+use std::time::Duration;
+
+use midturn::postgres::Client;
+use midturn::testing::{FaultyRepository, ManualClock};
+use midturn::{Contexts, Error, Filter, MessageQueueManager, Priority, QueuedInput, Result};
+
+use crate::support::*;
+
+const MINUTE: Duration = Duration::from_secs(60);
+const STALLED: &str = "chat/0";
+
+fn to(context: &str) -> midturn::InputBuilder {
+    QueuedInput::builder(&id(context), context)
+}
+
+/// Two owners. The stalled context is first in line, with input to expire, to prune and to recover.
+fn prepare(server: &Server) -> Result<([MessageQueueManager; 2], ManualClock)> {
+    let clock = ManualClock::new();
+    let builder = || MessageQueueManager::builder().reap_every(None).clock(clock.clone());
+    let queues = [builder().build(server.repository())?, builder().build(server.repository())?];
+    queues[0].update_policy(|policy| policy.retention = MINUTE)?;
+    queues[0].remove(queues[0].enqueue(to(STALLED).build()?)?.uuid())?;
+    for input in [to(STALLED), to(STALLED), to(STALLED), to(STALLED).ttl(MINUTE)] {
+        queues[0].enqueue(input.build()?)?;
+    }
+    Ok((queues, clock))
+}
+
+fn work_elsewhere(queues: &[MessageQueueManager], clock: &ManualClock) -> Result<()> {
+    for queue in queues {
+        queue.enqueue(to("chat/1").build()?)?;
+        let mut turn = queue.next_turn(Contexts::prefix("chat/")?, Duration::ZERO)?.unwrap();
+        assert_eq!(turn.context(), &id("chat/1"));
+        turn.take_seed().ack_with(|db: &mut Client| db.batch_execute("SELECT 1"))?;
+        assert!(turn.finish()?.is_none() && queue.next_turn(Contexts::All, Duration::ZERO)?.is_none());
+
+        queue.enqueue_all(vec![to("chat/2").build()?, to("chat/3").build()?])?;
+        let claim = queue.claim(&Filter::prefix("chat/")?, Priority::Next)?;
+        assert_eq!(texts(claim.inputs()), ["chat/2", "chat/3"]);
+        claim.ack()?;
+
+        queue.enqueue(to("chat/4").ttl(MINUTE).build()?)?;
+        clock.advance(2 * MINUTE);
+        let reaped = queue.reap()?;
+        assert!(reaped.expired == 1 && reaped.pruned >= 3, "{reaped:?}");
+        queue.stats()?;
+    }
+    Ok(())
+}
+
+/// Does the other work while more callers than there are connections wait for the stalled context.
+fn work_beside_waiters(queues: &[MessageQueueManager], clock: &ManualClock, end_stall: impl FnOnce()) -> Result<()> {
+    thread::scope(|scope| {
+        let waiters = Vec::from_iter((0..20).map(|_| scope.spawn(|| queues[0].enqueue(to(STALLED).build()?))));
+        let worked = work_elsewhere(queues, clock);
+        end_stall();
+        waiters.into_iter().try_for_each(|waiter| waiter.join().unwrap().map(drop)).and(worked)
+    })?;
+    assert_eq!(queues[1].check()?, [""; 0]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_closure_that_hangs_delays_no_other_context() -> Result<()> {
+    let server = Server::start();
+    let (queues, clock) = prepare(&server)?;
+    let claim = queues[0].claim(&Filter::all().limit(1), Priority::Next)?;
+    let ((entered, has_entered), (end, has_ended)) = (channel(), channel::<()>());
+    let stalled = thread::spawn(move || {
+        claim.ack_with(|_: &mut Client| {
+            entered.send(()).unwrap();
+            Ok::<_, Error>(has_ended.recv().is_err())
+        })
+    });
+    has_entered.recv().unwrap();
+    work_beside_waiters(&queues, &clock, || drop(end))?;
+    stalled.join().unwrap().map(drop)
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_uncommitted_edit_by_hand_delays_no_other_context() -> Result<()> {
+    let server = Server::start();
+    let ((queues, clock), mut psql) = (prepare(&server)?, server.client());
+    let (repository, faults) = FaultyRepository::new(server.repository());
+    let _orphan = MessageQueueManager::builder()
+        .reap_every(None)
+        .build(repository)?
+        .claim(&Filter::all().limit(1), Priority::Next)?;
+    faults.crash();
+    psql.batch_execute("BEGIN; DELETE FROM midturn_inputs WHERE sequence = 3").unwrap();
+    work_beside_waiters(&queues, &clock, || psql.batch_execute("COMMIT").unwrap())?;
+    assert_eq!(queues[1].claim(&Filter::all(), Priority::Next)?.len(), 22);
+    Ok(())
+}
