@@ -3,3 +3,4 @@
 
 pub mod fork;
 pub mod locks;
+pub mod wal_hook;

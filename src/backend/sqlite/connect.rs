@@ -10,7 +10,7 @@ use r2d2_sqlite::SqliteConnectionManager;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use super::errors::{from_io, translate};
+use super::errors::{extended_code, from_io, translate};
 use super::files::Files;
 use super::header::{self, Header};
 use super::recovery::{InUse, Opening};
@@ -109,7 +109,7 @@ fn prepare(path: &Path, opening: &Opening<'_>, options: &SqliteOptions) -> Resul
     // Closing checkpoints, which would change a file that is being refused.
     let keep_wal = |keep| connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keep).map_err(translate);
     keep_wal(had_wal)?;
-    configure(&connection, options.busy_timeout).map_err(|error| match error.sqlite_extended_error_code() {
+    configure(&connection, options.busy_timeout).map_err(|error| match error.sqlite_error().map(extended_code) {
         Some(rusqlite::ffi::SQLITE_READONLY_DIRECTORY) => Error::storage("its folder is read-only"),
         _ => translate(error),
     })?;

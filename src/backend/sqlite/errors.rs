@@ -8,7 +8,7 @@ use crate::error::Error;
 
 pub fn translate(error: rusqlite::Error) -> Error {
     let Some(failure) = error.sqlite_error() else { return Error::storage(error) };
-    match (failure.code, failure.extended_code.get()) {
+    match (failure.code, extended_code(failure)) {
         (ErrorCode::DatabaseBusy, _) => Error::Busy,
         (ErrorCode::DiskFull, _) => Error::DiskFull,
         (ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase, _) => Error::Corrupt(error.to_string()),
@@ -18,6 +18,11 @@ pub fn translate(error: rusqlite::Error) -> Error {
         (_, ffi::SQLITE_IOERR_SHORT_READ) => Error::Corrupt("a file is shorter than it should be".into()),
         _ => Error::storage(error),
     }
+}
+
+/// The field is an `i32` in older rusqlites, and a `NonZeroI32` in newer ones.
+pub fn extended_code(failure: &ffi::Error) -> i32 {
+    i32::from(failure.extended_code)
 }
 
 pub fn from_io(doing: &str, error: io::Error) -> Error {

@@ -25,7 +25,7 @@ pub fn compact(writer: &mut Writer, owners: &Owners, now: bool) -> Result<bool> 
     let deadline = Instant::now() + if now { writer.options.busy_timeout } else { Duration::ZERO };
     let vacuumed = writer.locked(false, deadline, |writer| {
         let connection = &writer.connection;
-        let free_pages = || pragma::<u64>(connection, "freelist_count");
+        let free_pages = || pragma::<u32>(connection, "freelist_count");
         let before = free_pages()?;
         // Does nothing in a file that was not created by midturn, and so has no auto_vacuum.
         query(connection, "PRAGMA incremental_vacuum(256)", (), |_| Ok(None::<()>))?;
@@ -62,10 +62,10 @@ fn is_due(writer: &Writer) -> bool {
 /// Another process's checkpoint shrinks the files, and so does damage. Pages that are cached would
 /// hide the damage, and commits would seem to succeed.
 pub fn explain_shrinking(writer: &Connection, files: &Files, deadline: Instant) -> Result<()> {
-    let page_size = pragma::<u64>(writer, "page_size")?;
+    let page_size = u64::from(pragma::<u32>(writer, "page_size")?);
     // That other process may be at it between these reads, but not every time.
     for _ in 0..5 {
-        let pages = pragma::<u64>(writer, "page_count")?;
+        let pages = u64::from(pragma::<u32>(writer, "page_count")?);
         let in_wal = files.frames_in_wal()?;
         let lengths = files.check()?;
         let in_file = lengths.database / page_size;

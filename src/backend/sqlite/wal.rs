@@ -6,15 +6,15 @@
 //! last close excludes every other connection.
 
 use std::cell::RefCell;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, InterruptHandle};
 
 use super::connect::pragma;
 use super::errors::translate;
+use super::sql::run;
 use crate::error::Result;
+use crate::sys::wal_hook;
 
 /// The WAL is checkpointed at this size. A file that grew to four times that is cut back.
 const CHECKPOINT_BYTES: i32 = 2 << 20;
@@ -24,7 +24,7 @@ pub const PATIENCE: Duration = Duration::from_millis(10);
 
 pub struct Wal {
     /// Its length in pages after this connection's last commit.
-    pages: Arc<AtomicI32>,
+    pages: i32,
     /// That length when it was last looked at.
     seen: i32,
     step: i32,
@@ -37,22 +37,27 @@ pub struct Wal {
 
 impl Wal {
     /// Replaces the connection's automatic checkpoints.
-    pub fn take_over(connection: &mut Connection) -> Result<Self> {
+    pub fn take_over(connection: &Connection) -> Result<Self> {
         pragma::<i64>(connection, &format!("journal_size_limit = {}", 4 * CHECKPOINT_BYTES))?;
         let step = CHECKPOINT_BYTES / pragma::<i32>(connection, "page_size")?;
-        let pages = Arc::new(AtomicI32::new(0));
-        let seen = pages.clone();
-        let hook = move |_: &mut _, length| {
-            seen.store(length, Ordering::Relaxed);
-            Ok(())
-        };
-        connection.wal_hook(Some(hook)).map_err(translate)?;
-        Ok(Self { pages, seen: 0, step, due_at: step, needs_stamp: true, truncated: Instant::now() })
+        wal_hook::install(connection);
+        Ok(Self { pages: 0, seen: 0, step, due_at: step, needs_stamp: true, truncated: Instant::now() })
+    }
+
+    /// Commits the open transaction, and notes how long that made the WAL.
+    pub fn commit(&mut self, connection: &Connection) -> Result<()> {
+        if self.needs_stamp {
+            stamp(connection)?;
+        }
+        // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
+        let pages = wal_hook::pages_after(|| run(connection, "COMMIT -- midturn", ()))?;
+        (self.pages, self.needs_stamp) = (pages.unwrap_or(self.pages), false);
+        Ok(())
     }
 
     /// Notes what the last commit made of the WAL, and says whether a checkpoint is due.
     pub fn is_due(&mut self) -> bool {
-        let pages = self.pages.swap(0, Ordering::Relaxed);
+        let pages = std::mem::take(&mut self.pages);
         if (1..=self.seen).contains(&pages) {
             (self.needs_stamp, self.due_at) = (true, self.step);
         }
@@ -84,7 +89,7 @@ impl Wal {
 
 /// Writes page 1 as it is, in the open transaction. That puts the change counter into the WAL, by
 /// which `header` tells whether the WAL fits a database.
-pub fn stamp(connection: &Connection) -> Result<()> {
+fn stamp(connection: &Connection) -> Result<()> {
     let version = pragma::<i32>(connection, "user_version")?;
     connection.pragma_update(None, "user_version", version).map_err(translate)
 }

@@ -35,11 +35,11 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(mut connection: Connection, files: Arc<Files>, options: SqliteOptions) -> Result<Self> {
+    pub fn new(connection: Connection, files: Arc<Files>, options: SqliteOptions) -> Result<Self> {
         connection.busy_timeout(Duration::ZERO).map_err(translate)?;
         connection.execute_batch("PRAGMA cache_size = -2048").map_err(translate)?;
         Ok(Self {
-            wal: Wal::take_over(&mut connection)?,
+            wal: Wal::take_over(&connection)?,
             fence: Fence::default(),
             bell: Bell::open(&files)?,
             turnstile: Arc::new(Turnstile::open(&files)?),
@@ -79,19 +79,9 @@ impl Writer {
         work: impl FnOnce(&mut Self) -> Result<bool>,
     ) -> Result<()> {
         let begun = self.turnstile.clone().pass(deadline, || self.try_begin(syncs, deadline));
-        let result = begun.and_then(|()| if work(self)? { self.commit() } else { Ok(()) });
+        let result = begun.and_then(|()| if work(self)? { self.wal.commit(&self.connection) } else { Ok(()) });
         let rolled_back = roll_back(&self.connection);
         self.remember(result.and(rolled_back))
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        if self.wal.needs_stamp {
-            wal::stamp(&self.connection)?;
-        }
-        // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
-        run(&self.connection, "COMMIT -- midturn", ())?;
-        self.wal.needs_stamp = false;
-        Ok(())
     }
 
     /// Checkpoints if that is due. The commit before it is safe in the WAL, so a failure here is

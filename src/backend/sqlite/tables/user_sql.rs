@@ -27,10 +27,10 @@ impl Fence {
             }
             _ => Authorization::Allow,
         };
-        connection.authorizer(Some(authorize)).map_err(translate)?;
+        connection.authorizer(Some(authorize)).into_result().map_err(translate)?;
         // A conflict can still roll the transaction back. What runs after that must not commit.
         let up = is_up.clone();
-        connection.commit_hook(Some(move || up.load(Ordering::Relaxed))).map_err(translate)?;
+        connection.commit_hook(Some(move || up.load(Ordering::Relaxed))).into_result().map_err(translate)?;
         Ok(is_up)
     }
 
@@ -47,6 +47,23 @@ impl Fence {
             Ok(_) => Ok(()),
             Err(_) => Err(Error::AckWith(Cause::new("its SQL ended the transaction"))),
         }
+    }
+}
+
+/// What setting a hook returns: nothing before rusqlite 0.38, and a `Result` since.
+trait HookResult {
+    fn into_result(self) -> rusqlite::Result<()>;
+}
+
+impl HookResult for () {
+    fn into_result(self) -> rusqlite::Result<()> {
+        Ok(())
+    }
+}
+
+impl HookResult for rusqlite::Result<()> {
+    fn into_result(self) -> Self {
+        self
     }
 }
 
