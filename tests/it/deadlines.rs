@@ -8,7 +8,8 @@ use midturn::{Claim, Error, MessageQueueManager, Priority, Result, SqliteReposit
 use crate::support::*;
 
 /// Has four `ack_with` calls and other writes wait together behind `hold`. Two time-outs in a row would fail this.
-fn all_give_up_in_time<Lock>(queue: MessageQueueManager, timeout: Duration, hold: impl FnOnce() -> Lock) {
+fn all_give_up_in_time<Lock>(open: impl Fn() -> MessageQueueManager, timeout: Duration, hold: impl FnOnce() -> Lock) {
+    let (queue, other) = (open(), open());
     put(&queue, "a b c d e f");
     let one = || queue.claim(&main_filter().limit(1), Priority::Next).unwrap();
     let (claims, last) = ([(); 4].map(|()| one()), one());
@@ -32,6 +33,7 @@ fn all_give_up_in_time<Lock>(queue: MessageQueueManager, timeout: Duration, hold
         scope.spawn(|| gives_up(Box::new(|| queue.enqueue(input("x")).map(drop))));
         // A latecomer's time begins with its call, not when the others have given up.
         thread::sleep(timeout / 20);
+        scope.spawn(|| gives_up(Box::new(|| other.enqueue(input("z")).map(drop))));
         gives_up(Box::new(|| queue.enqueue(input("y")).map(drop)));
     });
     let start = Instant::now();
@@ -43,12 +45,16 @@ fn all_give_up_in_time<Lock>(queue: MessageQueueManager, timeout: Duration, hold
 #[test]
 fn behind_sqlites_write_lock() {
     let (place, timeout) = (Place::new(), Duration::from_secs(2));
-    let repository = SqliteRepository::options().busy_timeout(timeout).open(&place.file).unwrap();
-    all_give_up_in_time(MessageQueueManager::new(repository).unwrap(), timeout, || {
-        let sql = place.sql();
-        sql.execute_batch("BEGIN IMMEDIATE").unwrap();
-        sql
-    });
+    let repository = || SqliteRepository::options().busy_timeout(timeout).open(&place.file).unwrap();
+    all_give_up_in_time(
+        || MessageQueueManager::new(repository()).unwrap(),
+        timeout,
+        || {
+            let sql = place.sql();
+            sql.execute_batch("BEGIN IMMEDIATE").unwrap();
+            sql
+        },
+    );
     assert_eq!(texts(claim(&place.open()).inputs()), ["a", "b", "c", "d", "e", "f"]);
 }
 
@@ -56,10 +62,14 @@ fn behind_sqlites_write_lock() {
 #[ignore = "needs PostgreSQL"]
 fn behind_a_context_that_is_locked_on_postgresql() {
     let server = Server::start();
-    all_give_up_in_time(MessageQueueManager::new(server.repository()).unwrap(), Duration::from_secs(10), || {
-        let mut client = server.client();
-        client.batch_execute("BEGIN; SELECT FROM midturn_context_rows FOR UPDATE").unwrap();
-        client
-    });
+    all_give_up_in_time(
+        || MessageQueueManager::new(server.repository()).unwrap(),
+        Duration::from_secs(10),
+        || {
+            let mut client = server.client();
+            client.batch_execute("BEGIN; SELECT FROM midturn_context_rows FOR UPDATE").unwrap();
+            client
+        },
+    );
     assert_eq!(texts(claim(&server.open()).inputs()), ["a", "b", "c", "d", "e", "f"]);
 }

@@ -27,6 +27,7 @@ const SETTINGS: &str = "\
 
 /// Undoes, for the caller's own SQL, the settings above that only suit midturn's.
 pub const AS_THE_CALLER_EXPECTS: &str = "\
+    SET LOCAL statement_timeout = DEFAULT; \
     SET LOCAL midturn.is_writer = off; SET LOCAL plan_cache_mode = DEFAULT; SET LOCAL enable_seqscan = DEFAULT; \
     SET LOCAL enable_bitmapscan = DEFAULT; SET LOCAL enable_hashjoin = DEFAULT; SET LOCAL enable_mergejoin = DEFAULT";
 
@@ -36,7 +37,7 @@ pub const AS_MIDTURN_EXPECTS: &str = "\
     SET LOCAL enable_bitmapscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
 
 /// How long the server has to answer a statement that is sent at or after its call's deadline.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 
 pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -82,8 +83,13 @@ impl Session {
         self.link.client.query(&self.statements[sql], params).map_err(|error| self.diagnose(error))
     }
 
-    /// A newer format is the cause if a statement no longer fits the tables.
+    /// A statement that was cancelled at the deadline found the database busy. A newer format is the
+    /// cause if a statement no longer fits the tables.
     fn diagnose(&mut self, error: postgres::Error) -> Error {
+        let is_late = self.deadline.is_some_and(|deadline| Instant::now() + GRACE / 10 >= deadline);
+        if is_late && error.code() == Some(&SqlState::QUERY_CANCELED) {
+            return Error::Busy;
+        }
         let client = &mut self.link.client;
         if error.code().is_some_and(|code| code.code().starts_with("42") || *code == SqlState::FEATURE_NOT_SUPPORTED)
             && client.batch_execute("ROLLBACK").is_ok()

@@ -9,7 +9,7 @@ use std::time::Instant;
 use postgres::Row;
 
 use super::PostgresRepository;
-use super::session::{Params, Session};
+use super::session::{GRACE, Params, Session};
 use super::working_set::WorkingSet;
 use crate::error::{Error, Result};
 use crate::model::ContextId;
@@ -122,9 +122,11 @@ impl<'a> Transaction<'a> {
             Some(Access::Optimistic) => "BEGIN".into(),
             Some(Access::Locking) => format!("BEGIN; {lock_total}"),
             // If the caller's SQL ends this transaction, it cannot go on to write outside it.
+            // `lock_timeout` starts again for each writer that was waiting ahead, so the statement is bounded too.
             Some(Access::Alone) => format!(
                 "BEGIN; SET default_transaction_read_only = on; COMMIT; \
-                 BEGIN READ WRITE; SET LOCAL lock_timeout = {wait}; {lock_total}"
+                 BEGIN READ WRITE; SET LOCAL lock_timeout = {wait}; SET LOCAL statement_timeout = {}; {lock_total}",
+                wait.max(GRACE.as_millis() * 3 / 4)
             ),
         })
     }

@@ -93,6 +93,9 @@ impl Transaction<'_> {
     /// Runs something whose time grows with the store.
     pub fn without_deadline<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.begin()?;
+        if self.locks() {
+            self.batch("SET LOCAL statement_timeout = DEFAULT")?;
+        }
         let deadline = self.on_session(|session| Ok(session.deadline.take()))?;
         let result = work(self);
         self.on_session(|session| Ok(std::mem::replace(&mut session.deadline, deadline))).and(result)
