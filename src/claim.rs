@@ -1,36 +1,38 @@
 //! Inputs in a consumer's hands.
 
-use std::any::{Any, type_name};
+use std::collections::HashSet;
 use std::fmt;
 use std::mem::take;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use crate::engine::{Op, Rule};
-use crate::error::{Cause, Error, Result};
+use uuid::Uuid;
+
+use crate::error::{BoxError, Result};
 use crate::handle::Handle;
 use crate::model::QueuedInput;
 use crate::ops;
-use crate::repository::{Commit, Holder, Needs, OwnerId};
-use crate::rules::Halt;
+use crate::repository::{Holder, LentConnection};
 use crate::rules::select::Handed;
 use crate::rules::settle::{Hold, Verdict};
+use crate::rules::turn::TurnKey;
+use crate::transaction::Transaction;
 
 /// Inputs that are yours until you settle them, however long that takes.
 ///
 /// Dropping a claim releases it. If the thread is panicking, or the process dies, each input also
-/// counts a failure. When settling returns an error, whatever is still held is released.
+/// counts a crash. When settling returns an error, whatever is still held goes back to the queue.
 #[must_use = "a claim that is dropped goes back to the queue; ack it once its inputs are saved"]
 pub struct Claim {
     pub(crate) handle: Handle,
-    holder: Holder,
+    /// The turn that it was handed to.
+    pub(crate) turn: Option<TurnKey>,
+    holder: Option<Holder>,
     inputs: Vec<QueuedInput>,
 }
 
 impl Claim {
-    pub(crate) fn new(handle: &Handle, handed: Option<Handed>) -> Self {
-        let Handed { holder, inputs } =
-            handed.unwrap_or(Handed { holder: Holder { owner: OwnerId(0), token: 0 }, inputs: Vec::new() });
-        Self { handle: handle.clone(), holder, inputs }
+    pub(crate) fn new(handle: &Handle, handed: Option<Handed>, turn: Option<TurnKey>) -> Self {
+        let (holder, inputs) = handed.map_or((None, Vec::new()), |handed| (Some(handed.holder), handed.inputs));
+        Self { handle: handle.clone(), turn, holder, inputs }
     }
 
     /// The inputs, in drain order.
@@ -51,7 +53,25 @@ impl Claim {
     /// Moves the inputs from index `at` on into a claim of their own. Past the end, that is empty.
     pub fn split_off(&mut self, at: usize) -> Self {
         let inputs = self.inputs.split_off(at.min(self.inputs.len()));
-        Self { handle: self.handle.clone(), holder: self.holder, inputs }
+        self.part(inputs)
+    }
+
+    fn part(&self, inputs: Vec<QueuedInput>) -> Self {
+        Self { handle: self.handle.clone(), turn: self.turn.clone(), holder: self.holder, inputs }
+    }
+
+    /// Acks the inputs that a transcript in another store already has, and keeps the rest.
+    ///
+    /// Call it before you merge: a batch can grow between deliveries, so a repeat is known only by
+    /// the uuid of each input.
+    pub fn skip_saved(&mut self, saved: impl IntoIterator<Item = Uuid>) -> Result<()> {
+        self.split_saved(saved).ack()
+    }
+
+    pub(crate) fn split_saved(&mut self, saved: impl IntoIterator<Item = Uuid>) -> Self {
+        let saved = HashSet::<Uuid>::from_iter(saved);
+        let inputs = self.inputs.extract_if(.., |input| saved.contains(&input.uuid)).collect();
+        self.part(inputs)
     }
 
     /// Confirms the inputs, durably, and erases their content.
@@ -62,49 +82,13 @@ impl Claim {
     /// Runs your own SQL in the ack's transaction, so that both commit or neither does. With the
     /// transcript in the same database, that is exactly-once delivery.
     ///
-    /// `work` takes the repository's connection: `&mut rusqlite::Connection` or
-    /// `&mut postgres::Client`. It may not end the transaction or call the queue, and every other
-    /// writer waits for it. It runs even if the claim is empty, but not if the claim was lost.
-    /// If it returns an error, the inputs are released without a failure.
-    pub fn ack_with<C, T, E>(mut self, work: impl FnOnce(&mut C) -> Result<T, E>) -> Result<T>
+    /// It is short for a [`Transaction`] with this one ack; see [`Transaction::commit_with`].
+    pub fn ack_with<C, T, E>(self, work: impl FnOnce(&mut C) -> Result<T, E>) -> Result<T>
     where
-        C: Any,
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+        C: LentConnection,
+        E: Into<BoxError>,
     {
-        let op = self.ack_with_op(work);
-        self.handle.run_here(op)
-    }
-
-    pub(crate) fn ack_with_op<C, T, E, F>(&mut self, work: F) -> Op<T, impl Rule<T> + use<C, T, E, F>>
-    where
-        C: Any,
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
-        F: FnOnce(&mut C) -> Result<T, E>,
-    {
-        let (hold, mut work) = (self.hand_over(), Some(work));
-        let needs = Needs { contexts: hold.contexts.clone(), rows: true, ..Needs::default() };
-        let fallback = ops::give_back(hold.clone());
-        let op = Op::new(Commit::Durable, move |tx| {
-            hold.settle(tx, &Verdict::Ack)?;
-            tx.forget_reads()?;
-            let mut ran = None;
-            work.as_ref().ok_or(Halt::Spent)?;
-            let lent = tx.write()?.lend(&mut |connection| {
-                let both = work.take().zip(connection.downcast_mut::<C>());
-                ran = both.map(|(work, connection)| catch_unwind(AssertUnwindSafe(|| work(connection))));
-            });
-            Ok(match (ran, lent) {
-                (Some(Err(panic)), _) => resume_unwind(panic),
-                (Some(Ok(Ok(value))), Ok(())) => Ok(value),
-                // If the storage itself failed, that is why `work` did, and the next arm says so.
-                (Some(Ok(Err(cause))), Ok(()) | Err(Error::AckWith(_))) => Err(Error::AckWith(Cause::new(cause))),
-                (_, Err(error)) => Err(error),
-                (None, Ok(())) => {
-                    Err(Error::Invalid(format!("this repository's connection is not a {}", type_name::<C>())))
-                }
-            }?)
-        });
-        op.needing(needs).alone_if(true).or_release([fallback])
+        Ok(Transaction::new(&self.handle, ()).ack(self).commit_with(work)?.0)
     }
 
     /// Puts the inputs back in their old place, without a failure.
@@ -112,30 +96,37 @@ impl Claim {
         self.settle(Verdict::Release)
     }
 
-    /// Puts the inputs back and counts a failure for each. One with two failures is handed out
-    /// alone, and at the policy's `max_failures` it becomes dead.
+    /// Puts the inputs back, to be tried again after a back-off of a second, which doubles up to a
+    /// minute. They are dead once they have failed `max_failures` times and for `retry_for`.
     pub fn fail(self, reason: impl AsRef<str>) -> Result<()> {
         self.settle(Verdict::fail(reason.as_ref()))
     }
 
+    /// Puts the inputs back as if this process had died, for a consumer whose work runs in another.
+    /// They are offered again at once, and are dead after `max_failures` crashes.
+    pub fn report_crash(self, reason: impl AsRef<str>) -> Result<()> {
+        self.settle(Verdict::crash(reason.as_ref()))
+    }
+
+    /// Makes the inputs dead at once, because they will never work.
+    pub fn abandon(self, reason: impl AsRef<str>) -> Result<()> {
+        self.settle(Verdict::abandon(reason.as_ref()))
+    }
+
     fn settle(mut self, verdict: Verdict) -> Result<()> {
-        if self.is_empty() {
-            return Ok(());
-        }
-        let hold = self.hand_over();
-        self.handle.run(ops::settle(hold, verdict))
+        self.hand_over().map_or(Ok(()), |hold| self.handle.run(ops::settle(hold, verdict)))
     }
 
     /// Empties the claim. Whoever takes what it held must settle that.
-    pub(crate) fn hand_over(&mut self) -> Hold {
-        Hold::new(self.holder, &take(&mut self.inputs))
+    pub(crate) fn hand_over(&mut self) -> Option<Hold> {
+        let inputs = take(&mut self.inputs);
+        self.holder.filter(|_| !inputs.is_empty()).map(|holder| Hold::new(holder, &inputs))
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if !self.is_empty() {
-            let hold = self.hand_over();
+        if let Some(hold) = self.hand_over() {
             self.handle.clean_up(ops::give_back(hold));
         }
     }

@@ -12,6 +12,9 @@ use crate::model::{ContextId, State};
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error, as a handler or the caller's own SQL may give it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a call failed. An empty queue is never an error.
 ///
 /// Each message includes its cause. Errors are `Clone` because one failed commit is reported to
@@ -90,8 +93,8 @@ pub enum Error {
     #[error("this queue was opened before a fork and belongs to the parent process; open it again in the child")]
     Forked,
 
-    /// The closure given to `ack_with` failed. Its SQL and the ack were both rolled back.
-    #[error("ack_with was rolled back: {0}")]
+    /// The closure given to `ack_with` or `commit_with` failed, and the whole commit was rolled back.
+    #[error("the caller's SQL failed, so its commit was rolled back: {0}")]
     AckWith(#[source] Cause),
 
     /// The database could not be opened.
@@ -138,6 +141,10 @@ pub enum Error {
     #[error("this repository does not support {0}")]
     Unsupported(&'static str),
 
+    /// A test has killed this queue's owner, through the `testing` feature.
+    #[error("simulated crash")]
+    SimulatedCrash,
+
     /// Any other failure of the storage. A write that failed so may still have been stored; retry
     /// an enqueue with the same uuid.
     #[error("storage failed: {0}")]
@@ -150,7 +157,7 @@ pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
 
 impl Cause {
     /// Wraps an error, or a message.
-    pub fn new(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+    pub fn new(cause: impl Into<BoxError>) -> Self {
         Self(cause.into().into())
     }
 }
@@ -171,8 +178,17 @@ impl fmt::Display for Cause {
 
 impl Error {
     /// Wraps a repository's own error as [`Error::Storage`].
-    pub fn storage(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+    pub fn storage(cause: impl Into<BoxError>) -> Self {
         Self::Storage(Cause::new(cause))
+    }
+
+    /// Whether no later call can work either, until the queue is opened again.
+    pub(crate) fn is_permanent(&self) -> bool {
+        use Error::*;
+        matches!(
+            self,
+            Forked | Reentrant | NewerSchema { .. } | SyncFailed | FileMoved(_) | Corrupt(_) | SimulatedCrash
+        )
     }
 
     /// Whether a rule said no, which leaves the transaction sound, rather than the storage failing.

@@ -62,12 +62,14 @@ pub mod prompt;
 mod reaper;
 pub mod repository;
 mod rules;
+mod signal;
 mod sync;
 mod sys;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+mod transaction;
 mod turn;
 
 /// The `postgres` that [`PostgresRepository`] uses, for its `Config` and for [`Claim::ack_with`].
@@ -86,17 +88,19 @@ pub use self::backend::postgres::PostgresRepository;
 pub use self::backend::sqlite::{Durability, SqliteOptions, SqliteRepository};
 pub use self::claim::Claim;
 pub use self::engine::ListenerId;
-pub use self::error::{Cause, Error, Result};
+pub use self::error::{BoxError, Cause, Error, Result};
 pub use self::manager::{ManagerBuilder, MessageQueueManager, Records};
 pub use self::metrics::{LoggingMessageQueueListener, MetricsGuard, QueueMetricsInterceptor};
 pub use self::model::{
     Change, Clock, ContextId, ContextStats, Contexts, Edit, Event, Filter, Imported, InputBuilder, Interrupt,
     Leftovers, MessageQueueListener, Overflow, Policy, Priority, QueuedInput, Reaped, Receipt, Record, Released,
-    Removal, State, Stats, Stop, TurnOptions,
+    Removal, State, Stats, Stop, TurnChange, TurnEvent, TurnId, TurnOptions, WaitReason, on_turn,
 };
 #[doc(no_inline)]
 pub use self::repository::MessageQueueRepository;
-pub use self::turn::{Admission, Signal, Turn};
+pub use self::signal::Signal;
+pub use self::transaction::Transaction;
+pub use self::turn::{Admission, Turn};
 
 /// Compiles and runs the code in the manual.
 #[cfg(all(doctest, feature = "postgres", feature = "testing", feature = "tokio"))]

@@ -9,7 +9,7 @@ use crate::engine::{Engine, Op, Rule};
 use crate::error::{Error, Result};
 use crate::model::Reaped;
 use crate::repository::Commit;
-use crate::rules::{Tx, owners, reap};
+use crate::rules::{Tx, owners, ready_queue, reap};
 
 /// Gives the deadline of each next step, or `None` to stop.
 type Pace<'a> = &'a dyn Fn() -> Option<Instant>;
@@ -18,12 +18,19 @@ type Pace<'a> = &'a dyn Fn() -> Option<Instant>;
 pub(crate) fn pass(engine: &Engine, thorough: bool, pace: Pace<'_>) -> Result<Reaped> {
     let mut reaped = Reaped::default();
     // On a read transaction each of these either finds nothing or halts.
-    let mut any_work = |tx: &mut Tx| Ok(owners::recover(tx)? + reap::expire(tx)? + reap::trim(tx)? + reap::prune(tx)?);
+    let mut any_work = |tx: &mut Tx| {
+        Ok(owners::recover(tx)?
+            + reap::expire(tx)?
+            + reap::trim(tx)?
+            + reap::prune(tx)?
+            + ready_queue::follow_clock_back(tx)?)
+    };
     if engine.check(&mut any_work)?.is_none() {
         reaped.recovered = repeat(engine, owners::recover, pace)?;
         reaped.expired = repeat(engine, reap::expire, pace)?;
         reaped.evicted = repeat(engine, reap::trim, pace)?;
         reaped.pruned = repeat(engine, reap::prune, pace)?;
+        repeat(engine, ready_queue::follow_clock_back, pace)?;
     }
     while let Some(deadline) = pace()
         && engine.exclusively(deadline, || engine.repository.compact(thorough))?

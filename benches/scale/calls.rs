@@ -62,9 +62,9 @@ impl Bench {
         self.queue.begin_turn(&spare()).unwrap().unwrap()
     }
 
-    fn in_turn<T>(&self, call: impl FnOnce(&mut Turn) -> Result<T>) -> Duration {
-        let mut turn = self.turn();
-        let time = time(|| call(&mut turn));
+    fn in_turn<T>(&self, call: impl FnOnce(&Turn) -> Result<T>) -> Duration {
+        let turn = self.turn();
+        let time = time(|| call(&turn));
         self.queue.clear(turn.context()).unwrap();
         turn.finish().unwrap();
         time
@@ -72,7 +72,7 @@ impl Bench {
 
     fn beginning(&self, call: impl FnOnce() -> Result<Option<Turn>>) -> Duration {
         let (time, turn) = timed(call);
-        let mut turn = turn.unwrap().unwrap();
+        let turn = turn.unwrap().unwrap();
         turn.take_seed().ack().unwrap();
         turn.finish().unwrap();
         time
@@ -105,8 +105,8 @@ const CALLS: &[(&str, Sample)] = &[
         b.queue.enqueue(input(&spare())).unwrap();
         time(|| b.queue.clear(&spare()))
     }),
-    ("`pause` and `resume`", |b| time(|| b.queue.pause(&context(0)).and(b.queue.resume(&context(0))))),
-    ("`interrupt`", |b| time(|| b.queue.interrupt(&context(0), Stop::Keep))),
+    ("`pause` and `resume`", |b| time(|| b.queue.pause(context(0)).and(b.queue.resume(context(0))))),
+    ("`interrupt`", |b| time(|| b.queue.interrupt(context(0), Stop::Keep))),
     ("`release`", |b| {
         let _claim = b.claim();
         time(|| b.queue.release(&context(0)))
@@ -118,7 +118,7 @@ const CALLS: &[(&str, Sample)] = &[
         b.queue.enqueue(input(&id)).unwrap();
         b.beginning(|| b.queue.next_turn(&id, NOW))
     }),
-    ("`Turn::steer`, nothing waiting", |b| b.in_turn(Turn::steer)),
+    ("`Turn::steer`, nothing waiting", |b| b.in_turn(|turn| turn.steer())),
     ("`Signal::check`", |b| b.in_turn(|turn| turn.signal().check())),
     ("`Turn::finish`", |b| {
         let turn = b.turn();

@@ -22,7 +22,7 @@ pub fn costs() {
         let (queue, id) = (open(&new_file()), context(others));
         queue.enqueue_all((0..others).map(|n| input(&context(n))).collect()).unwrap();
         let next = || queue.next_turn(Contexts::All, Duration::ZERO).unwrap().unwrap();
-        let finish = |mut turn: midturn::Turn| turn.take_seed().ack().and(turn.finish()).unwrap();
+        let finish = |turn: midturn::Turn| turn.take_seed().ack().and(turn.finish()).unwrap();
         let mut turns: Vec<_> = (0..others).map(|_| next()).collect();
         if !are_busy {
             turns.drain(..).for_each(|turn| drop(finish(turn)));

@@ -12,6 +12,8 @@ DROP FUNCTION midturn_count, midturn_count_all, midturn_count_row;
 
 ALTER TABLE midturn_policy
     ADD retry_for_ms bigint NOT NULL DEFAULT 3600000 CHECK (retry_for_ms >= 0),
+    -- The paused prefixes, as JSON.
+    ADD pauses text,
     -- Every change of this row raises it. A write is applied only if it is what the writer read.
     ADD revision bigint NOT NULL DEFAULT 0;
 -- Below zero, `live` is unknown and is counted when it is read.
@@ -108,8 +110,16 @@ SELECT context.context_id, waiting.pending,
        paused IS NOT NULL AS paused,
        paused AS pause_reason,
        coalesce(errors + crashes, 0) AS failed_turns,
-       last_error
+       last_error,
+       lpad(to_hex(turn_id), 16, '0') AS turn_id,
+       CASE WHEN turn_id IS NOT NULL THEN midturn_time(owed_since) END AS owed_since,
+       CASE WHEN paused IS NOT NULL THEN 'paused' WHEN context.owner IS NOT NULL THEN 'running'
+            WHEN delayed_until > now AND NOT is_back_off THEN 'suspended'
+            WHEN delayed_until > now OR input_retry_at > now THEN 'backing-off' END AS wait_reason,
+       midturn_time(CASE WHEN paused IS NOT NULL OR context.owner IS NOT NULL THEN NULL
+           WHEN delayed_until > now THEN delayed_until WHEN input_retry_at > now THEN input_retry_at END) AS waits_until
 FROM midturn_context_rows AS context
+CROSS JOIN (SELECT extract(epoch FROM now()) * 1000 AS now) AS clock
 CROSS JOIN LATERAL (
     SELECT count(*) AS pending, min(enqueued_at) AS oldest_enqueued_at
     FROM midturn_pending WHERE context_id = context.context_id) AS waiting
@@ -144,9 +154,9 @@ FROM midturn_inputs;
 -- Applies the changes of one write, if what the writer read is still so. It holds no queue rule.
 -- It gives NULL or fails with a serialization failure if not, and otherwise says whether anyone listens.
 --
--- The advisory locks: (1835623540, 1) is shared by writers, and taken whole to migrate or to begin
--- keeping a total. (1835623540, 2) is shared by listeners. An owner holds its id, and its writes
--- share the negative of that, so that it is not dismissed while one of them commits.
+-- The advisory locks: (1835623540, 1) is shared by writers, and taken whole to migrate, to begin
+-- keeping a total or to change the pauses. (1835623540, 2) is shared by listeners. An owner holds its
+-- id, and its writes share the negative of that, so that it is not dismissed while one of them commits.
 CREATE FUNCTION midturn_apply(
     seen_revision bigint, writer bigint, is_lazy boolean, new_version bigint, new_policy midturn_policy,
     created midturn_context_rows[], changed midturn_context_rows[],
@@ -165,9 +175,9 @@ BEGIN
         PERFORM FROM midturn_policy WHERE revision = seen_revision;
     ELSE
         UPDATE midturn_policy
-        SET (ttl_ms, cap, total_cap, overflow, max_failures, retention_ms, retry_for_ms, trim_due, live)
+        SET (ttl_ms, cap, total_cap, overflow, max_failures, retention_ms, retry_for_ms, trim_due, live, pauses)
           = (new_policy.ttl_ms, new_policy.cap, new_policy.total_cap, new_policy.overflow, new_policy.max_failures,
-             new_policy.retention_ms, new_policy.retry_for_ms, new_policy.trim_due, new_policy.live)
+             new_policy.retention_ms, new_policy.retry_for_ms, new_policy.trim_due, new_policy.live, new_policy.pauses)
         WHERE revision = seen_revision;
     END IF;
     IF NOT FOUND THEN RETURN NULL; END IF;
@@ -227,6 +237,8 @@ BEGIN
         PERFORM pg_advisory_xact_lock(1835623540, 1);
         new.live := -1;
     END IF;
+    -- Likewise, a writer that read the old pauses must not add a context behind the search for them.
+    IF new.pauses IS DISTINCT FROM old.pauses THEN PERFORM pg_advisory_xact_lock(1835623540, 1); END IF;
     new.revision := old.revision + 1;
     RETURN new;
 END $$;

@@ -23,6 +23,8 @@ DROP TRIGGER IF EXISTS midturn_on_total_cap;
 PRAGMA ignore_check_constraints = ON;
 
 ALTER TABLE midturn_settings ADD COLUMN retry_for_ms INTEGER NOT NULL DEFAULT 3600000 CHECK (retry_for_ms >= 0);
+-- The paused prefixes, as JSON.
+ALTER TABLE midturn_settings ADD COLUMN pauses TEXT;
 -- Below zero, `live` is unknown and is counted when it is read.
 UPDATE midturn_settings SET live = -1;
 
@@ -150,8 +152,18 @@ SELECT context.context_id,
        paused IS NOT NULL AS paused,
        paused AS pause_reason,
        coalesce(errors + context.crashes, 0) AS failed_turns,
-       last_error
+       last_error,
+       CASE WHEN context.turn_id IS NOT NULL THEN printf('%016x', context.turn_id) END AS turn_id,
+       CASE WHEN context.turn_id IS NOT NULL THEN strftime('%Y-%m-%dT%H:%M:%fZ', owed_since / 1000.0, 'unixepoch') END
+           AS owed_since,
+       CASE WHEN paused IS NOT NULL THEN 'paused' WHEN context.owner IS NOT NULL THEN 'running'
+            WHEN delayed_until > now AND NOT is_back_off THEN 'suspended'
+            WHEN delayed_until > now OR input_retry_at > now THEN 'backing-off' END AS wait_reason,
+       strftime('%Y-%m-%dT%H:%M:%fZ', CASE WHEN paused IS NOT NULL OR context.owner IS NOT NULL THEN NULL
+           WHEN delayed_until > now THEN delayed_until WHEN input_retry_at > now THEN input_retry_at END / 1000.0,
+           'unixepoch') AS waits_until
 FROM midturn_context_state AS context
+CROSS JOIN (SELECT (julianday('now') - 2440587.5) * 86400000 AS now)
 LEFT JOIN midturn_inputs AS claim ON claim.sequence = (
     SELECT sequence FROM midturn_inputs
     WHERE context_id = context.context_id AND state = 'claimed'

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use super::op::Request;
-use super::{Engine, Op, Release, Rule};
+use super::{Engine, Occasion, Op, Release, Rule};
 use crate::error::{Error, Result};
-use crate::model::{Contexts, Event};
-use crate::rules::{Effects, Halt, Step, Tx};
+use crate::model::Contexts;
+use crate::rules::{Effects, Halt, Notice, Step, Tx};
 use crate::sync::lock;
 
 thread_local! {
@@ -30,7 +30,7 @@ pub type Outcome<T> = Result<Step<T>, Box<dyn Any + Send>>;
 pub fn run_rule<T>(engine: &Engine, tx: &mut Tx, rule: impl FnOnce(&mut Tx) -> Step<T>) -> (Outcome<T>, Effects) {
     IN_RULE.set(true);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        (tx.now, tx.listening) = (engine.now(), engine.listeners.any());
+        (tx.now, tx.listening, tx.runs_suspect) = (engine.now(), engine.listeners.any(), None);
         rule(tx)
     }));
     IN_RULE.set(false);
@@ -64,11 +64,14 @@ pub trait Job {
     /// Runs the rule, in place of any earlier run.
     fn run(&self, engine: &Engine, tx: &mut Tx) -> Progress;
 
+    /// Notes that the last run's transaction met another writer.
+    fn note_conflict(&self);
+
     /// Fixes the outcome, now that the last run's transaction has ended.
     fn finish(&self, engine: &Engine, ended: Result<()>);
 
     /// The events of a job that has finished, for its listeners.
-    fn take_events(&self) -> Vec<Event>;
+    fn take_events(&self) -> Vec<Notice>;
 }
 
 pub type SharedJob = Arc<dyn Job + Send + Sync>;
@@ -88,14 +91,15 @@ struct State<T> {
     released: Vec<Release>,
     /// What is to be released if it fails, and once it has finished, what is.
     owed: Vec<Release>,
+    has_conflicted: bool,
     is_finished: bool,
     is_abandoned: bool,
 }
 
 impl<T, R> Call<T, R> {
     pub fn new(Op { rule, request, checks_first, scope, fallback: owed, undo }: Op<T, R>) -> (Arc<Self>, Request) {
-        let (outcome, effects, released, is_finished, is_abandoned) = Default::default();
-        let state = Mutex::new(State { outcome, effects, released, owed, is_finished, is_abandoned });
+        let (outcome, effects, released, has_conflicted, is_finished, is_abandoned) = Default::default();
+        let state = Mutex::new(State { outcome, effects, released, owed, has_conflicted, is_finished, is_abandoned });
         (Arc::new(Self { rule: Mutex::new(rule), checks_first, scope, undo, state }), request)
     }
 
@@ -126,7 +130,10 @@ impl<T, R> Call<T, R> {
 
 impl<T, R: Rule<T>> Job for Call<T, R> {
     fn run(&self, engine: &Engine, tx: &mut Tx) -> Progress {
-        let released = self.scope.as_ref().map(|scope| engine.deferred.within(scope)).unwrap_or_default();
+        // A release in a context that is locked must not keep a search from all the others.
+        let scope =
+            self.scope.iter().find(|scope| matches!(scope, Contexts::One(_)) || !lock(&self.state).has_conflicted);
+        let released = scope.map(|scope| engine.deferred.within(scope)).unwrap_or_default();
         let (outcome, effects) = run_rule(engine, tx, |tx| {
             released.iter().try_for_each(|release| release.run(tx))?;
             lock(&self.rule)(tx)
@@ -143,6 +150,10 @@ impl<T, R: Rule<T>> Job for Call<T, R> {
         progress
     }
 
+    fn note_conflict(&self) {
+        lock(&self.state).has_conflicted = true;
+    }
+
     fn finish(&self, engine: &Engine, ended: Result<()>) {
         let mut state = lock(&self.state);
         let undo = if ended.is_err() || state.is_abandoned { self.undo(&state) } else { None };
@@ -156,8 +167,12 @@ impl<T, R: Rule<T>> Job for Call<T, R> {
         } else {
             state.effects = Effects::default();
         }
-        let has_panicked = matches!(state.outcome, Some(Err(_)));
-        state.owed.iter_mut().for_each(|release| release.follows_panic |= has_panicked);
+        let occasion = match &state.outcome {
+            Some(Err(_)) => Occasion::Panic,
+            Some(Ok(Err(Halt::Failed(error @ Error::AckWith(_))))) => Occasion::Error(error.to_string()),
+            _ => Occasion::Plain,
+        };
+        state.owed.iter_mut().for_each(|release| release.occasion = occasion.clone());
         state.owed.extend(undo);
         engine.deferred.add(state.owed.iter().cloned());
         state.is_finished = true;
@@ -166,7 +181,7 @@ impl<T, R: Rule<T>> Job for Call<T, R> {
         }
     }
 
-    fn take_events(&self) -> Vec<Event> {
+    fn take_events(&self) -> Vec<Notice> {
         take(&mut lock(&self.state).effects.events)
     }
 }

@@ -16,24 +16,38 @@ use crate::sync::lock;
 
 const RETRY: Duration = Duration::from_millis(200);
 
-type Rule = dyn Fn(&mut Tx, bool) -> Step<()> + Send + Sync;
+/// Why something is being given back.
+#[derive(Clone)]
+pub enum Occasion {
+    /// It was dropped, or the write that was to settle it failed through no fault of its own.
+    Plain,
+    /// The caller's own SQL failed in that write.
+    Error(String),
+    /// The thread that held it panicked, or that write did.
+    Panic,
+}
 
-/// Gives back a claim or ends a turn. It does no harm if it runs twice. It is told whether it
-/// follows a panic, of the thread that dropped it or of the write that was to settle it.
+type Rule = dyn Fn(&mut Tx, &Occasion) -> Step<()> + Send + Sync;
+
+/// Gives back a claim or ends a turn. It does no harm if it runs twice.
 #[derive(Clone)]
 pub struct Release {
     contexts: Vec<ContextId>,
     rule: Arc<Rule>,
-    pub follows_panic: bool,
+    pub(super) occasion: Occasion,
 }
 
 impl Release {
-    pub fn new(contexts: Vec<ContextId>, rule: impl Fn(&mut Tx, bool) -> Step<()> + Send + Sync + 'static) -> Self {
-        Self { contexts, rule: Arc::new(rule), follows_panic: std::thread::panicking() }
+    pub fn new(
+        contexts: Vec<ContextId>,
+        rule: impl Fn(&mut Tx, &Occasion) -> Step<()> + Send + Sync + 'static,
+    ) -> Self {
+        let occasion = if thread::panicking() { Occasion::Panic } else { Occasion::Plain };
+        Self { contexts, rule: Arc::new(rule), occasion }
     }
 
     pub fn run(&self, tx: &mut Tx) -> Step<()> {
-        (self.rule)(tx, self.follows_panic)
+        (self.rule)(tx, &self.occasion)
     }
 
     /// Makes it now, in a commit that has no other purpose.

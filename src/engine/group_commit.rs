@@ -71,7 +71,10 @@ impl<'a> Lead<'a> {
             let written = catch_unwind(AssertUnwindSafe(|| repository.write(&plan, &mut work)));
             match written.unwrap_or_else(|_| Err(Error::storage("the repository panicked"))).and(ran) {
                 Ok(BatchOutcome::SpoiledBy(spoiler)) => self.finish(|at, _| at == spoiler, &Ok(())),
-                Err(Error::Busy) if Instant::now() < plan.deadline && plan.access != Access::Alone => conflicts += 1,
+                Err(Error::Busy) if Instant::now() < plan.deadline && plan.access != Access::Alone => {
+                    self.members.iter().filter_map(|caller| self.job(caller)).for_each(Job::note_conflict);
+                    conflicts += 1;
+                }
                 Err(Error::Busy) => {
                     return self.finish(|_, caller| caller.deadline <= Instant::now(), &Err(Error::Busy));
                 }

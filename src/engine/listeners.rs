@@ -2,7 +2,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::model::{Event, MessageQueueListener};
+use crate::model::{MessageQueueListener, TurnChange, TurnEvent};
+use crate::rules::Notice;
 use crate::sync::lock;
 
 /// Names a listener, so that it can be removed.
@@ -36,16 +37,22 @@ impl Listeners {
         !lock(&self.0).is_empty()
     }
 
-    pub fn notify(&self, events: &[Event]) {
-        if events.is_empty() {
+    pub fn notify(&self, notices: &[Notice]) {
+        if notices.is_empty() {
             return;
         }
         let listeners = lock(&self.0).clone();
-        for event in events {
+        for notice in notices {
+            if let Notice::Turn(event @ TurnEvent { change: TurnChange::GivenUp, .. }) = notice {
+                tracing::warn!(ctx = %event.context.as_str().escape_debug(), turn = %event.turn, "a turn was given up");
+            }
             for (_, listener) in listeners.iter() {
-                if catch_unwind(AssertUnwindSafe(|| listener.on_event(event))).is_err() {
-                    let (change, uuid) = (event.change().name(), event.input().uuid());
-                    tracing::warn!(change, %uuid, "a queue listener panicked");
+                let call = || match notice {
+                    Notice::Input(event) => listener.on_event(event),
+                    Notice::Turn(event) => listener.on_turn(event),
+                };
+                if catch_unwind(AssertUnwindSafe(call)).is_err() {
+                    tracing::warn!("a queue listener panicked");
                 }
             }
         }

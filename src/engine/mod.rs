@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use self::call::{Call, Job, SharedJob};
 use self::deferred_release::DeferredReleases;
-pub use self::deferred_release::Release;
+pub use self::deferred_release::{Occasion, Release};
 use self::group_commit::Lead;
 pub use self::listeners::ListenerId;
 use self::listeners::Listeners;
@@ -251,7 +251,15 @@ impl Engine {
         self.deferred.close(self);
     }
 
+    /// Has every waiter look again.
+    pub fn wake_everyone(&self) {
+        self.waiters.wake_everyone();
+    }
+
     fn wake(&self, effects: &Effects) {
+        if effects.wakes_all {
+            self.waiters.wake(None);
+        }
         effects.woken.iter().for_each(|context| self.waiters.wake(Some(context)));
     }
 

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use crate::model::{ContextId, Contexts, Priority};
+use crate::model::{ContextId, Contexts, Priority, TurnOptions};
 use crate::sync::lock;
 
 /// What a waiter is after. Of two with the same contexts and want, either would do.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Want {
     Inputs(Priority),
-    Turn,
+    Turn(TurnOptions),
     /// Something that nobody else could take in its place.
     Own,
 }
@@ -69,6 +69,15 @@ impl Waiters {
 
     /// Wakes those who wait for a context, or for any.
     pub fn wake(&self, context: Option<&ContextId>) {
+        self.wake_first(context, 1);
+    }
+
+    /// Wakes every waiter, also those for whom another of the same kind would look.
+    pub fn wake_everyone(&self) {
+        self.wake_first(None, usize::MAX);
+    }
+
+    fn wake_first(&self, context: Option<&ContextId>, of_each_kind: usize) {
         let registry = lock(&self.0);
         let mut woken: Vec<&Groups> = Vec::new();
         match context.map(ContextId::as_str) {
@@ -80,7 +89,9 @@ impl Waiters {
             }
         }
         let waiters: Vec<_> = (woken.into_iter().flatten())
-            .flat_map(|(want, waiters)| waiters.values().take(if *want == Want::Own { usize::MAX } else { 1 }))
+            .flat_map(|(want, waiters)| {
+                waiters.values().take(if *want == Want::Own { usize::MAX } else { of_each_kind })
+            })
             .cloned()
             .collect();
         drop(registry);

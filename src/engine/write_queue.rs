@@ -72,7 +72,13 @@ impl WriteQueue {
     }
 
     /// Whether a caller would only wait for a lock that one of this process's own writes has.
+    ///
+    /// That cannot be known of callers that name no context, so those get only half of the writers.
     fn is_blocked(&self, caller: &Caller) -> bool {
+        let is_unplaced = |caller: &Caller| caller.request.is_alone() && caller.request.needs.contexts.is_empty();
+        if is_unplaced(caller) {
+            return 2 * self.alone.iter().filter(|other| is_unplaced(other)).count() >= self.writers;
+        }
         self.alone
             .iter()
             .flat_map(|other| &other.request.needs.contexts)

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::MessageQueueManager;
 use crate::error::{Error, Result};
-use crate::model::{ContextId, Edit, Filter, Policy, QueuedInput, Reaped, Released, State};
+use crate::model::{ContextId, Contexts, Edit, Filter, Policy, QueuedInput, Reaped, Released, State};
 use crate::rules::{Tx, reap};
 use crate::{ops, reaper};
 
@@ -37,15 +37,17 @@ impl MessageQueueManager {
         self.handle.run(ops::requeue(uuid))
     }
 
-    /// Pauses a context, for every process and across restarts: it accepts input and hands out
-    /// none. A running turn may finish.
-    pub fn pause(&self, context: &ContextId) -> Result<()> {
-        self.handle.run(ops::pause(context.clone()))
+    /// Pauses a context, or all with a prefix, for every process and across restarts: it accepts
+    /// input and hands out none. A running turn may finish. A prefix covers new contexts too, until
+    /// it or they are resumed.
+    pub fn pause(&self, contexts: impl Into<Contexts>) -> Result<()> {
+        self.handle.run(ops::pause(contexts.into()))
     }
 
-    /// Lifts a context's pause, back-off or delay, and forgets its failed turns.
-    pub fn resume(&self, context: &ContextId) -> Result<()> {
-        self.handle.run(ops::resume(context.clone()))
+    /// Lifts the pause, back-off or delay of a context, or of all with a prefix, and forgets the
+    /// failures of its turn.
+    pub fn resume(&self, contexts: impl Into<Contexts>) -> Result<()> {
+        self.handle.run(ops::resume(contexts.into()))
     }
 
     /// Takes a context's claims and turn from an agent that is alive but hung, without a failure.

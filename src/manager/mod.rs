@@ -21,6 +21,7 @@ use crate::ops;
 use crate::repository::MessageQueueRepository;
 use crate::rules::Attempt;
 use crate::rules::select::Handed;
+use crate::transaction::Transaction;
 
 /// A queue of mid-turn input. Clones share one repository; use them from any thread.
 ///
@@ -72,6 +73,11 @@ impl MessageQueueManager {
         self.handle.run_here(ops::import(inputs.into_iter()))
     }
 
+    /// Starts a commit that holds any of acks, new inputs and your own SQL.
+    pub fn transaction(&self) -> Transaction {
+        Transaction::new(&self.handle, ())
+    }
+
     /// Claims the matching inputs of `max_priority` or more urgent, in drain order.
     ///
     /// They come back unless you [`ack`](Claim::ack), so a crash loses nothing. Finding nothing
@@ -80,14 +86,14 @@ impl MessageQueueManager {
     where
         P: Fn(&QueuedInput) -> bool,
     {
-        Ok(Claim::new(&self.handle, self.hand_out(filter, max_priority)?))
+        Ok(Claim::new(&self.handle, self.hand_out(filter, max_priority)?.into_ready(), None))
     }
 
     fn hand_out<P: Fn(&QueuedInput) -> bool>(
         &self,
         filter: &Filter<P>,
         max_priority: Priority,
-    ) -> Result<Option<Handed>> {
+    ) -> Result<Attempt<Handed>> {
         match filter.portable() {
             Some(filter) => self.handle.run(ops::claim(filter, max_priority)),
             None => self.handle.run_here(ops::claim(filter.by_ref(), max_priority)),
@@ -100,8 +106,8 @@ impl MessageQueueManager {
     where
         P: Fn(&QueuedInput) -> bool,
     {
-        let attempt = || self.hand_out(filter, max_priority).map(Attempt::from);
-        Ok(Claim::new(&self.handle, claim_wait(filter, max_priority, timeout).block(&self.handle, attempt)?))
+        let attempt = || self.hand_out(filter, max_priority);
+        Ok(Claim::new(&self.handle, claim_wait(filter, max_priority, timeout).block(&self.handle, attempt)?, None))
     }
 
     /// Selects and removes the matching inputs in one transaction.

@@ -17,8 +17,8 @@ use crate::rules::select::{Purpose, select};
 impl MessageQueueManager {
     /// The input that [`dequeue`](Self::dequeue) would take.
     pub fn peek<P: Fn(&QueuedInput) -> bool>(&self, filter: &Filter<P>) -> Result<Option<QueuedInput>> {
-        let mut batch = self.handle.read(|tx| select(tx, &filter.first(), Priority::Later, Purpose::Peek))?;
-        Ok(batch.pop().map(|picked| picked.input))
+        let mut selection = self.handle.read(|tx| select(tx, &filter.first(), Priority::Later, Purpose::Peek))?;
+        Ok(selection.batch.pop().map(|picked| picked.input))
     }
 
     /// The matching pending inputs of `max_priority` or more urgent, in drain order, as of one
@@ -27,8 +27,8 @@ impl MessageQueueManager {
     where
         P: Fn(&QueuedInput) -> bool,
     {
-        let batch = self.handle.read(|tx| select(tx, filter, max_priority, Purpose::List))?;
-        Ok(batch.into_iter().map(|picked| picked.input).collect())
+        let selection = self.handle.read(|tx| select(tx, filter, max_priority, Purpose::List))?;
+        Ok(selection.batch.into_iter().map(|picked| picked.input).collect())
     }
 
     /// Every pending input of every context, in drain order, as of one instant.

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::time::{self, Millis};
-use super::{QueuedInput, State};
+use super::{ContextId, QueuedInput, State, TurnId};
 
 /// Hears what one manager and its reaper did. Any `Fn(&Event)` is one.
 ///
@@ -10,6 +10,58 @@ use super::{QueuedInput, State};
 pub trait MessageQueueListener: Send + Sync + 'static {
     /// Called once for each event; a batch comes in drain order.
     fn on_event(&self, event: &Event);
+
+    /// Called for each event of a turn. [`on_turn`] makes a listener of a closure for these.
+    fn on_turn(&self, event: &TurnEvent) {
+        let _ = event;
+    }
+}
+
+/// A listener that hears only of turns.
+pub fn on_turn(listener: impl Fn(&TurnEvent) + Send + Sync + 'static) -> impl MessageQueueListener {
+    struct OnTurn<F>(F);
+
+    impl<F: Fn(&TurnEvent) + Send + Sync + 'static> MessageQueueListener for OnTurn<F> {
+        fn on_event(&self, _: &Event) {}
+
+        fn on_turn(&self, event: &TurnEvent) {
+            self.0(event);
+        }
+    }
+
+    OnTurn(listener)
+}
+
+/// One committed change to one turn.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TurnEvent {
+    /// The context that the turn is in.
+    pub context: ContextId,
+    /// The turn.
+    pub turn: TurnId,
+    /// What happened to it.
+    pub change: TurnChange,
+    /// Why it failed or was given up.
+    pub reason: Option<String>,
+}
+
+/// What happened to a turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TurnChange {
+    /// It began, or was resumed.
+    Begun,
+    /// It is over, with nothing owed.
+    Finished,
+    /// It failed or crashed, and will be tried again.
+    Failed,
+    /// It was put aside without a failure.
+    Suspended,
+    /// Someone pressed Stop. It is then finished if it was running, and given up if not.
+    Stopped,
+    /// It will not be tried again, and what it had not acked is dead.
+    GivenUp,
 }
 
 impl<F: Fn(&Event) + Send + Sync + 'static> MessageQueueListener for F {

@@ -15,7 +15,7 @@ pub(crate) mod time;
 mod turn;
 
 pub use context::{ContextId, Contexts};
-pub use event::{Change, Event, MessageQueueListener, Removal};
+pub use event::{Change, Event, MessageQueueListener, Removal, TurnChange, TurnEvent, on_turn};
 pub use filter::Filter;
 pub(crate) use input::Body;
 pub use input::QueuedInput;
@@ -26,7 +26,7 @@ pub use record::{Edit, Receipt, Record};
 pub use report::{ContextStats, Imported, Reaped, Released, Stats};
 pub use state::State;
 pub use time::Clock;
-pub use turn::{Interrupt, Leftovers, Stop, TurnOptions};
+pub use turn::{Interrupt, Leftovers, Stop, TurnId, TurnOptions, WaitReason};
 
 use crate::error::{Error, Result};
 

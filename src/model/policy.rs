@@ -9,7 +9,8 @@ use crate::error::{Error, Result};
 #[non_exhaustive]
 pub struct Policy {
     /// How long an input without a TTL of its own may wait. An input's deadline is fixed when it is
-    /// stored or requeued, so a change applies from then on. Off by default.
+    /// stored or requeued, so a change applies from then on. A turn that has been owed for longer
+    /// is given up. Off by default.
     pub ttl: Option<Duration>,
     /// The most unexpired pending and claimed inputs in one context. Off by default.
     pub cap: Option<u64>,
@@ -17,8 +18,7 @@ pub struct Policy {
     pub total_cap: Option<u64>,
     /// What happens at a cap.
     pub overflow: Overflow,
-    /// The failures at which an input becomes dead, and the failed turns in a row at which a
-    /// context is paused. 5 by default.
+    /// The crashes at which an input or a turn is given up, and the fewest errors. 5 by default.
     pub max_failures: u32,
     /// How long history is kept, and so how long a uuid is recognised. 7 days by default.
     pub retention: Duration,

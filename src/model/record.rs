@@ -1,7 +1,7 @@
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::{Priority, QueuedInput, State};
+use super::{Priority, QueuedInput, State, TurnId, WaitReason};
 
 /// The answer to an enqueue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,6 +12,8 @@ pub struct Receipt {
     pub(crate) is_duplicate: bool,
     pub(crate) depth: u64,
     pub(crate) is_turn_running: bool,
+    pub(crate) turn: Option<TurnId>,
+    pub(crate) wait_reason: Option<WaitReason>,
 }
 
 impl Receipt {
@@ -43,6 +45,16 @@ impl Receipt {
     /// Whether a turn was running in the context.
     pub fn is_turn_running(&self) -> bool {
         self.is_turn_running
+    }
+
+    /// The turn that was running in the context, or was waiting to be resumed.
+    pub fn turn(&self) -> Option<TurnId> {
+        self.turn
+    }
+
+    /// Why the context's input has to wait, if it has to.
+    pub fn wait_reason(&self) -> Option<WaitReason> {
+        self.wait_reason
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 
-use super::{ContextId, State};
+use super::{ContextId, State, TurnId, WaitReason};
 
 /// A summary of the whole queue.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,7 +12,7 @@ use super::{ContextId, State};
 pub struct Stats {
     /// How many inputs are in each state. One whose TTL has run out counts as expired.
     pub states: BTreeMap<State, u64>,
-    /// Each context with live input, a turn or a pause, by id.
+    /// Each context with live input, a turn, a delay or a pause, by id.
     pub contexts: Vec<ContextStats>,
 }
 
@@ -30,6 +30,12 @@ pub struct ContextStats {
     pub oldest_enqueued_at: Option<DateTime<Utc>>,
     /// When the running turn began, if there is one.
     pub turn_since: Option<DateTime<Utc>>,
+    /// The turn that is running, or waits to be resumed.
+    pub turn: Option<TurnId>,
+    /// When that turn first began.
+    pub owed_since: Option<DateTime<Utc>>,
+    /// Why its input has to wait, if it has to.
+    pub wait_reason: Option<WaitReason>,
     /// Why the context is paused, if it is.
     pub pause_reason: Option<String>,
     /// Why its last turn failed, until one finishes.

@@ -1,9 +1,74 @@
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Priority, QueuedInput};
+use chrono::{DateTime, Utc};
 
-/// How one manager's turns take their input.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use super::{Priority, QueuedInput};
+use crate::error::{Error, Result};
+
+/// Names one turn, through all the attempts at it. It prints as, and parses from, 16 hex digits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TurnId(pub(crate) i64);
+
+impl fmt::Display for TurnId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for TurnId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let id = i64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16);
+        id.map(Self)
+            .ok_or_else(|| Error::Invalid(format!("{text:.40?} is not the id of a turn, which has 16 hex digits")))
+    }
+}
+
+/// Why the input of a context waits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WaitReason {
+    /// A turn is running.
+    Running,
+    /// Someone has paused the context.
+    Paused,
+    /// Its turn was suspended with a delay.
+    Suspended {
+        /// When the turn is offered again.
+        until: DateTime<Utc>,
+    },
+    /// Its turn or an input has failed.
+    BackingOff {
+        /// When that is tried again.
+        until: DateTime<Utc>,
+    },
+}
+
+impl WaitReason {
+    /// The lower-case name used in SQL, JSON and the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Suspended { .. } => "suspended",
+            Self::BackingOff { .. } => "backing-off",
+        }
+    }
+
+    /// When the wait ends, if that is known.
+    pub fn until(self) -> Option<DateTime<Utc>> {
+        match self {
+            Self::Suspended { until } | Self::BackingOff { until } => Some(until),
+            Self::Running | Self::Paused => None,
+        }
+    }
+}
+
+/// How turns take their input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct TurnOptions {
     pub(crate) leftovers: Leftovers,
@@ -32,8 +97,8 @@ impl TurnOptions {
         self
     }
 
-    /// Makes `next_turn` and `finish` hold a seed back until nothing has arrived for `quiet`, but no
-    /// longer than `at_most` after its first input. NOW input and commands end the wait.
+    /// Holds a seed back until nothing has arrived for `quiet`, but for no longer
+    /// than `at_most` after its first input. NOW input and commands end the wait.
     pub fn debounce(mut self, quiet: Duration, at_most: Duration) -> Self {
         self.debounce = Some(Debounce { quiet, at_most });
         self
@@ -59,7 +124,7 @@ impl TurnOptions {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Debounce {
     pub quiet: Duration,
     pub at_most: Duration,

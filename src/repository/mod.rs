@@ -6,6 +6,7 @@
 //! A new feature of the queue often needs a new field or search here. Such a release gets a new minor
 //! version, and the changelog has the step to take.
 
+mod pauses;
 mod rows;
 mod transaction;
 
@@ -13,10 +14,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::pauses::Pauses;
 pub use self::rows::{
     Content, ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Place, Row, RunningTurn, Settings,
 };
-pub use self::transaction::{ContextScan, Count, Mutation, Needs, ReadTx, Scan, WriteTx};
+pub use self::transaction::{ContextScan, Count, LentConnection, Mutation, Needs, ReadTx, Scan, WriteTx};
 use crate::error::{Error, Result};
 use crate::model::ContextId;
 pub use crate::model::time::Millis;

@@ -216,7 +216,7 @@ impl Lane {
 }
 
 /// What is stored once for the whole queue.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Settings {
     /// The policy, with spans in whole milliseconds.
     pub policy: Policy,
@@ -225,4 +225,6 @@ pub struct Settings {
     /// How many rows are live. It is kept only under a total cap; where `None` was stored under
     /// one, the repository counts them.
     pub live: Option<u64>,
+    /// The paused prefixes. A change of them must wait for the writes that have read the old ones.
+    pub pauses: super::Pauses,
 }

@@ -61,6 +61,18 @@ pub trait WriteTx: ReadTx {
     }
 }
 
+/// A type that some repository [lends](WriteTx::lend) for the caller's own SQL.
+#[diagnostic::on_unimplemented(
+    message = "no repository lends a `{Self}`",
+    note = "take `&mut midturn::rusqlite::Connection` or `&mut midturn::postgres::Client`"
+)]
+pub trait LentConnection: Any {}
+
+impl LentConnection for rusqlite::Connection {}
+
+#[cfg(feature = "postgres")]
+impl LentConnection for postgres::Client {}
+
 /// What one call is expected to read; see [`ReadTx::prefetch`].
 #[derive(Debug, Clone, Default)]
 pub struct Needs {

@@ -7,14 +7,15 @@ use uuid::Uuid;
 
 use super::cursor::Cursor;
 use super::ending::{self, Ending};
-use super::select::Picked;
+use super::select::{Picked, Selection};
 use super::settle::{self, Verdict};
 use super::{Step, Tx, caps, enqueue, owners, query, ready_queue};
 use crate::error::Error;
 use crate::model::{
-    Body, Change, ContextId, Edit, Policy, Priority, QueuedInput, Released, Removal, State, Stop, time,
+    Body, Change, ContextId, Contexts, Edit, Policy, Priority, QueuedInput, Released, Removal, State, Stop, TurnChange,
+    TurnId, time,
 };
-use crate::repository::{Content, Mutation, OwedTurn, Row};
+use crate::repository::{Content, ContextScan, Control, Mutation, OwedTurn, Row, Settings};
 
 /// The state of a row as a caller meets it: one whose TTL has run out is already gone.
 fn effective_state(tx: &Tx, row: &Row) -> State {
@@ -39,9 +40,9 @@ pub fn cancel(tx: &mut Tx, uuid: Uuid) -> Step<bool> {
     }
 }
 
-pub fn recall(tx: &mut Tx, batch: Vec<Picked>) -> Step<Vec<QueuedInput>> {
+pub fn recall(tx: &mut Tx, selection: Selection) -> Step<Vec<QueuedInput>> {
     let cancel = |Picked { row, input }| settle::remove(tx, row, Removal::Cancelled, "recalled").map(|()| input);
-    batch.into_iter().map(cancel).collect()
+    selection.batch.into_iter().map(cancel).collect()
 }
 
 pub fn clear(tx: &mut Tx, id: &ContextId, reason: &str) -> Step<u64> {
@@ -81,7 +82,7 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
 }
 
 pub fn requeue(tx: &mut Tx, uuid: Uuid) -> Step<()> {
-    let row = find(tx, uuid)?;
+    let mut row = find(tx, uuid)?;
     if row.state == State::Claimed || !row.state.keeps_content() {
         return Err(Error::WrongState { action: "requeue", uuid, state: row.state }.into());
     }
@@ -94,61 +95,97 @@ pub fn requeue(tx: &mut Tx, uuid: Uuid) -> Step<()> {
     if row.state != State::Pending {
         tx.emit(&row, Change::Enqueued, Some(&input.body))?;
     }
+    settle::end_back_off(tx, &mut row)?;
     let expires_at = enqueue::deadline(tx, row.ttl)?;
     settle::put_back(
         tx,
-        Row {
-            failures: 0,
-            crashes: 0,
-            failing_since: None,
-            retry_at: None,
-            turn: None,
-            reason: None,
-            expires_at,
-            ..row
-        },
+        Row { failures: 0, crashes: 0, failing_since: None, turn: None, reason: None, expires_at, ..row },
     )
 }
 
-pub fn pause(tx: &mut Tx, id: &ContextId, reason: &str) -> Step<()> {
-    tx.control_mut(id)?.paused.get_or_insert_with(|| reason.into());
-    ready_queue::rejoin(tx, id)
+/// Applies a rule to one context, or to each active one of many. True if it was true of any.
+fn in_each(tx: &mut Tx, contexts: &Contexts, rule: impl Fn(&mut Tx, &ContextId) -> Step<bool>) -> Step<bool> {
+    if let Contexts::One(id) = contexts {
+        return rule(tx, id);
+    }
+    tx.contexts(ContextScan::Active(contexts))?.iter().try_fold(false, |any, context| Ok(rule(tx, &context.id)? || any))
 }
 
-/// Lifts a pause, a back-off and a delay, and forgives the failed turns behind them.
-pub fn resume(tx: &mut Tx, id: &ContextId) -> Step<()> {
-    let control = tx.control_mut(id)?;
-    (control.paused, control.delay) = (None, None);
-    control.owed = control.owed.take().map(OwedTurn::forgiven);
-    ready_queue::rejoin(tx, id)?;
-    tx.wake(id)
+/// Notes a pause or its end for the contexts that are idle or do not exist yet.
+fn set_pauses(tx: &mut Tx, contexts: &Contexts, is_paused: bool) -> Step<()> {
+    let old = tx.settings()?;
+    tx.set_settings(Settings { pauses: old.pauses.with(contexts, is_paused)?, ..old })
 }
 
-/// Presses Stop. True if a turn was running.
-pub fn interrupt(tx: &mut Tx, id: &ContextId, stop: Stop) -> Step<bool> {
-    owners::recover_in(tx, id)?;
+/// Pauses a context that is about to get work, if its prefix is paused.
+pub fn inherit_pause(tx: &mut Tx, id: &ContextId) -> Step<()> {
+    if tx.settings()?.pauses.cover(&id.into()) && tx.control(id)?.paused.is_none() {
+        tx.control_mut(id)?.paused = Some("its prefix is paused".into());
+    }
+    Ok(())
+}
+
+pub fn pause(tx: &mut Tx, contexts: &Contexts, reason: &str) -> Step<()> {
+    set_pauses(tx, contexts, true)?;
+    let pause_one = |tx: &mut Tx, id: &ContextId| {
+        tx.control_mut(id)?.paused.get_or_insert_with(|| reason.into());
+        ready_queue::rejoin(tx, id).map(|()| true)
+    };
+    in_each(tx, contexts, pause_one).map(drop)
+}
+
+/// Lifts pauses, back-offs and delays, and forgives the failed turns behind them.
+pub fn resume(tx: &mut Tx, contexts: &Contexts) -> Step<()> {
+    set_pauses(tx, contexts, false)?;
+    let resume_one = |tx: &mut Tx, id: &ContextId| {
+        let mut cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
+        while let Some(mut row) = cursor.find(tx, |row| row.retry_at.is_some())? {
+            settle::end_back_off(tx, &mut row)?;
+            tx.update(State::Pending, &row)?;
+        }
+        let control = tx.control_mut(id)?;
+        (control.paused, control.delay) = (None, None);
+        control.owed = control.owed.take().map(OwedTurn::forgiven);
+        ready_queue::rejoin(tx, id)?;
+        tx.wake(id).map(|()| true)
+    };
+    in_each(tx, contexts, resume_one).map(drop)
+}
+
+/// Presses Stop, on whatever turn there is or only on `named`. True if there was one to stop.
+pub fn interrupt(tx: &mut Tx, contexts: &Contexts, named: Option<TurnId>, stop: Stop) -> Step<bool> {
+    owners::recover_in(tx, contexts)?;
+    if let (Some(TurnId(named)), Contexts::One(id)) = (named, contexts)
+        && tx.control(id)?.owed.as_ref().is_none_or(|owed| owed.id != named)
+    {
+        return Ok(false);
+    }
+    if stop == Stop::Pause {
+        pause(tx, contexts, "stopped")?;
+    }
+    in_each(tx, contexts, |tx, id| stop_turn(tx, id, stop == Stop::Discard))
+}
+
+fn stop_turn(tx: &mut Tx, id: &ContextId, discards: bool) -> Step<bool> {
     let mut last_discarded = 0;
-    match stop {
-        Stop::Keep => {}
-        Stop::Pause => pause(tx, id, "stopped")?,
-        Stop::Discard => {
-            clear(tx, id, settle::DISCARDED)?;
-            // What is claimed may yet be acked, so it is discarded only if it comes back.
-            let mut claimed = Cursor::within(tx, id, State::Claimed, Priority::Later)?;
-            while let Some(row) = claimed.next(tx)? {
-                last_discarded = last_discarded.max(row.sequence);
-            }
+    if discards {
+        clear(tx, id, settle::DISCARDED)?;
+        // What is claimed may yet be acked, so it is discarded only if it comes back.
+        let mut claimed = Cursor::within(tx, id, State::Claimed, Priority::Later)?;
+        while let Some(row) = claimed.next(tx)? {
+            last_discarded = last_discarded.max(row.sequence);
         }
     }
-    let control = tx.control_mut(id)?;
-    match &mut control.running {
-        Some(turn) => turn.stopped = turn.stopped.max(Some(last_discarded)),
-        // A turn that waits to be resumed is stopped too, and its failures go with it.
-        None => (control.owed, control.delay) = (None, control.delay.filter(|delay| !delay.is_back_off)),
+    let Control { owed, running, delay, .. } = tx.control(id)?.clone();
+    if let Some(owed) = owed.as_ref().filter(|_| running.is_none_or(|turn| turn.stopped.is_none())) {
+        tx.emit_turn(id, owed.id, TurnChange::Stopped, None);
     }
-    let was_running = control.running.is_some();
+    match &mut tx.control_mut(id)?.running {
+        Some(turn) => turn.stopped = turn.stopped.max(Some(last_discarded)),
+        None => ending::give_up(tx, id, "its turn was stopped")?,
+    }
     ready_queue::rejoin(tx, id)?;
-    tx.wake(id).map(|()| was_running)
+    tx.wake(id).map(|()| owed.is_some() || delay.is_some_and(|delay| delay.end(tx.now).is_some()))
 }
 
 pub fn release(tx: &mut Tx, id: &ContextId) -> Step<Released> {
@@ -175,6 +212,11 @@ pub fn update_policy(tx: &mut Tx, change: impl FnOnce(&mut Policy)) -> Step<Poli
     policy.retry_for = whole_millis(policy.retry_for);
     if policy != old {
         tx.set_policy(policy, true)?;
+    }
+    if policy.ttl != old.ttl {
+        // The TTL decides when a worker must come by to give up a delayed turn.
+        let delayed = tx.contexts(ContextScan::DelayedAfter(-1))?;
+        delayed.iter().try_for_each(|context| ready_queue::rejoin(tx, &context.id))?;
     }
     Ok(policy)
 }

@@ -64,6 +64,11 @@ impl Cursor {
         std::iter::from_fn(|| cursor.next(tx).transpose()).take(count).collect()
     }
 
+    /// The next row that passes a test.
+    pub fn find(&mut self, tx: &mut Tx, test: impl Fn(&Row) -> bool) -> Step<Option<Row>> {
+        std::iter::from_fn(|| self.next(tx).transpose()).find(|row| row.as_ref().map_or(true, &test)).transpose()
+    }
+
     pub fn next(&mut self, tx: &mut Tx) -> Step<Option<Row>> {
         while self.remaining > 0 {
             if let Some(row) = self.page.find(|row| !row.is_overdue(tx.now)) {

@@ -1,28 +1,47 @@
-//! The one rule for the end of a turn, whether it finished, was suspended, failed or died.
+//! The one rule for the end of a turn, whether it finished, was suspended, failed, crashed or is given up.
 
 use std::time::Duration;
 
-use super::settle::storable;
-use super::{Step, Tx, ready_queue};
-use crate::model::{ContextId, time};
-use crate::repository::{Delay, OwedTurn, Scan};
+use super::cursor::Cursor;
+use super::settle::{self, Verdict, storable};
+use super::{Step, Tx, ready_queue, retry};
+use crate::model::{ContextId, Priority, Removal, State, TurnChange, time};
+use crate::repository::{Delay, Millis, OwedTurn, Row, RunningTurn, Scan};
 
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const COMMAND_WAITS: &str = "a command came while it was failing";
 
-/// How a turn ends.
+/// How an attempt at a turn ends.
 #[derive(Clone)]
 pub enum Ending {
     Finished,
+    /// Nothing ran in it, so things are left as they were before it began.
+    Unused {
+        was_resumed: bool,
+    },
     /// To be resumed, after this delay.
     Suspended(Duration),
     /// To be resumed after a back-off.
     Failed(String),
+    /// To be resumed at once. It `was_alone` if nothing else can have been the cause.
+    Crashed {
+        reason: String,
+        was_alone: bool,
+    },
+    /// Never to be resumed.
+    Abandoned(String),
 }
 
 impl Ending {
     pub fn failed(reason: &str) -> Self {
         Self::Failed(storable(reason))
+    }
+
+    pub fn abandoned(reason: &str) -> Self {
+        Self::Abandoned(storable(reason))
+    }
+
+    pub fn panicked() -> Self {
+        Self::Crashed { reason: settle::PANICKED.into(), was_alone: true }
     }
 }
 
@@ -33,37 +52,125 @@ impl OwedTurn {
     }
 }
 
-/// Ends the running turn of a context, and puts the context in the ready queue if it has work.
+/// Ends the running attempt in a context, takes back what it holds, and puts the context in the
+/// ready queue if it has work.
 pub fn end_turn(tx: &mut Tx, id: &ContextId, ending: &Ending) -> Step<()> {
-    let (Some(turn), mut owed) = (tx.control(id)?.running, tx.control(id)?.owed.clone()) else { return Ok(()) };
-    // A command that was acked has had its effect, which may be this very crash.
-    if let Some(command) = owed.as_ref().and_then(|owed| owed.command)
-        && !tx.rows(Scan::Sequences(&[command]), 1)?.iter().any(|row| row.state.is_live())
-    {
-        owed = None;
-    }
-    let (now, max_failures) = (tx.now, tx.policy()?.max_failures);
+    let Some(running) = tx.control(id)?.running else { return Ok(()) };
+    close_owed(tx, id, running, ending)?;
+    let now = tx.now;
     let control = tx.control_mut(id)?;
     control.running = None;
-    control.owed = owed.filter(|_| turn.stopped.is_none() && !matches!(ending, Ending::Finished));
-    match (ending, &mut control.owed) {
-        (Ending::Failed(reason), Some(owed)) => {
-            owed.errors = owed.errors.saturating_add(1);
-            owed.last_error = Some(reason.clone());
-            // Counted from the start of the turn, so only one that fails quickly has to wait.
-            let backoff = FIRST_BACKOFF * (1 << (owed.errors - 1).min(16));
-            let until = time::after(turn.since.min(now), backoff.min(LONGEST_BACKOFF));
-            control.delay = Some(Delay { since: now, until, is_back_off: true });
-            if owed.errors >= max_failures {
-                control.paused = Some(format!("{} turns failed in a row: {reason}", owed.errors));
-            }
-        }
-        (Ending::Suspended(delay), _) if !delay.is_zero() => {
-            control.delay = Some(Delay { since: now, until: time::after(now, *delay), is_back_off: false });
-        }
-        _ => {}
+    if let Ending::Suspended(span) = ending
+        && !span.is_zero()
+        && running.stopped.is_none()
+    {
+        control.delay = Some(Delay { since: now, until: time::after(now, *span), is_back_off: false });
     }
     // Whoever waits on the turn's signal has nothing left to wait for.
     tx.wake_here(id);
+    ready_queue::rejoin(tx, id)
+}
+
+/// Decides what becomes of the turn that a running attempt was at.
+pub fn close_owed(tx: &mut Tx, id: &ContextId, running: RunningTurn, ending: &Ending) -> Step<()> {
+    let Some(mut owed) = tx.control(id)?.owed.clone() else { return Ok(()) };
+    let verdict = match ending {
+        Ending::Crashed { reason, .. } => Verdict::Crash { reason: reason.clone(), was_alone: false },
+        _ => Verdict::Release,
+    };
+    settle::settle_where(tx, id, &verdict, |row| row.turn == Some(owed.id))?;
+    tx.effects.wakes_all |= owed.crashes > 0;
+
+    // A command that was acked has had its effect, which may be this very crash.
+    let has_run = match owed.command {
+        Some(command) => !tx.rows(Scan::Sequences(&[command]), 1)?.iter().any(|row| row.state.is_live()),
+        None => false,
+    };
+    let (now, policy) = (tx.now, tx.policy()?);
+    let (change, reason, is_owed) = match ending {
+        Ending::Abandoned(reason) => return give_up(tx, id, reason),
+        _ if running.stopped.is_some() || has_run => (TurnChange::Finished, None, false),
+        Ending::Finished => (TurnChange::Finished, None, false),
+        Ending::Unused { was_resumed } => {
+            (TurnChange::Suspended, None, *was_resumed || owed.errors > 0 || owed.crashes > 0)
+        }
+        Ending::Suspended(_) => (TurnChange::Suspended, None, true),
+        Ending::Failed(reason) => {
+            owed.errors = owed.errors.saturating_add(1);
+            if retry::is_hopeless(&policy, owed.errors, &mut owed.failing_since, now) {
+                return give_up(tx, id, reason);
+            }
+            let is_another_command = |row: &Row| row.is_command && row.turn != Some(owed.id);
+            if Cursor::within(tx, id, State::Pending, Priority::Next)?.find(tx, is_another_command)?.is_some() {
+                return give_up(tx, id, &format!("{COMMAND_WAITS}: {reason}"));
+            }
+            let until = retry::back_off(owed.errors, running.since, now);
+            tx.control_mut(id)?.delay = Some(Delay { since: now, until, is_back_off: true });
+            (TurnChange::Failed, Some(reason), true)
+        }
+        Ending::Crashed { reason, was_alone } if retry::is_poison(&policy, owed.crashes, *was_alone) => {
+            return give_up(tx, id, reason);
+        }
+        Ending::Crashed { reason, .. } => {
+            owed.crashes = owed.crashes.saturating_add(1);
+            (TurnChange::Failed, Some(reason), true)
+        }
+    };
+    tx.emit_turn(id, owed.id, change, reason.map(String::as_str));
+    owed.last_error = reason.cloned().or(owed.last_error);
+    tx.control_mut(id)?.owed = is_owed.then_some(owed);
+    Ok(())
+}
+
+/// Closes the turn that a context is owed, and makes what it had not acked dead.
+pub fn give_up(tx: &mut Tx, id: &ContextId, reason: &str) -> Step<()> {
+    let control = tx.control_mut(id)?;
+    let (Some(owed), _) = (control.owed.take(), control.delay.take()) else { return Ok(()) };
+    let mut cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
+    while let Some(row) = cursor.find(tx, |row| row.turn == Some(owed.id))? {
+        settle::remove(tx, row, Removal::Dead, reason)?;
+    }
+    tx.emit_turn(id, owed.id, TurnChange::GivenUp, Some(reason));
+    ready_queue::rejoin(tx, id)
+}
+
+/// When the turn that a context is owed will have waited for longer than the policy's TTL.
+pub fn owed_until(tx: &mut Tx, id: &ContextId) -> Step<Option<Millis>> {
+    let control = tx.control(id)?;
+    let Some(since) = control.owed.as_ref().filter(|_| !ready_queue::is_closed(control)).map(|owed| owed.since) else {
+        return Ok(None);
+    };
+    Ok(tx.policy()?.ttl.map(|ttl| time::after(since, ttl)))
+}
+
+/// Gives up a turn that has been owed for longer than the policy's TTL.
+pub fn expire_owed(tx: &mut Tx, id: &ContextId) -> Step<()> {
+    match owed_until(tx, id)? {
+        Some(until) if until < tx.now => give_up(tx, id, "it was owed for longer than the TTL"),
+        _ => Ok(()),
+    }
+}
+
+/// Lets a person through to a turn that is failing: new input ends its back-off, and a command gives it up.
+pub fn on_new_input(tx: &mut Tx, row: &Row) -> Step<()> {
+    let id = &row.context;
+    if row.priority == Priority::Later || !tx.control(id)?.delay.is_some_and(|delay| delay.is_back_off) {
+        return Ok(());
+    }
+    if row.is_command {
+        return give_up(tx, id, COMMAND_WAITS);
+    }
+    tx.control_mut(id)?.delay = None;
+    ready_queue::rejoin(tx, id)
+}
+
+/// Closes the turn of a command that has left the queue between two attempts, since nothing is left to run.
+pub fn on_input_gone(tx: &mut Tx, row: &Row) -> Step<()> {
+    let (id, control) = (&row.context, tx.control(&row.context)?);
+    let owed = control.owed.as_ref().filter(|owed| owed.command == Some(row.sequence) && control.running.is_none());
+    let Some(turn) = owed.map(|owed| owed.id) else { return Ok(()) };
+    let control = tx.control_mut(id)?;
+    (control.owed, control.delay) = (None, None);
+    tx.emit_turn(id, turn, TurnChange::Finished, None);
     ready_queue::rejoin(tx, id)
 }

@@ -1,8 +1,8 @@
 //! Admission.
 
-use super::{Step, Tx, caps, query, ready_queue};
+use super::{Step, Tx, caps, ending, query, ready_queue};
 use crate::error::{Error, Result};
-use crate::model::{Change, Imported, QueuedInput, Receipt, State, time};
+use crate::model::{Change, Imported, QueuedInput, Receipt, State, TurnId, time};
 use crate::repository::{Content, Millis, Needs, Row};
 
 /// How much of a large batch is loaded and stored at a time.
@@ -48,6 +48,7 @@ pub fn enqueue(tx: &mut Tx, input: &QueuedInput) -> Step<Receipt> {
     }
     ready_queue::join(tx, &row.context, row.priority)?;
     tx.emit(&row, Change::Enqueued, Some(&input.body))?;
+    ending::on_new_input(tx, &row)?;
     receipt(tx, &row, false)
 }
 
@@ -102,5 +103,7 @@ fn receipt(tx: &mut Tx, row: &Row, is_duplicate: bool) -> Step<Receipt> {
         is_duplicate,
         depth: tx.depth(&row.context)?,
         is_turn_running: query::running_turn(tx, &row.context)?.is_some(),
+        turn: tx.control(&row.context)?.owed.as_ref().map(|owed| TurnId(owed.id)),
+        wait_reason: query::wait_reason(tx, &row.context)?,
     })
 }

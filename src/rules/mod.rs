@@ -2,6 +2,7 @@
 //!
 //! A rule may run more than once for one call, so it has no effects outside its [`Tx`].
 
+pub mod begin;
 mod caps;
 pub mod control;
 mod convert;
@@ -10,14 +11,16 @@ pub mod ending;
 pub mod enqueue;
 pub mod owners;
 pub mod query;
-mod ready_queue;
+pub mod ready_queue;
 pub mod reap;
+mod retry;
 pub mod select;
 pub mod settle;
+pub mod transaction;
 pub mod turn;
 mod tx;
 
-pub use tx::{Effects, Halt, Step, Tx};
+pub use tx::{Effects, Halt, Notice, Step, Tx};
 
 use crate::repository::Millis;
 
@@ -35,6 +38,17 @@ impl<T> From<Option<T>> for Attempt<T> {
 }
 
 impl<T> Attempt<T> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Attempt<U> {
+        match self {
+            Self::Ready(value) => Attempt::Ready(change(value)),
+            Self::NotYet(until) => Attempt::NotYet(until),
+        }
+    }
+
+    pub fn into_ready(self) -> Option<T> {
+        if let Self::Ready(value) = self { Some(value) } else { None }
+    }
+
     pub fn ready(&self) -> Option<&T> {
         if let Self::Ready(value) = self { Some(value) } else { None }
     }

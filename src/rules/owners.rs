@@ -1,10 +1,11 @@
 //! Freeing what the dead held.
 
+use super::cursor::Cursor;
 use super::ending::{Ending, end_turn};
 use super::settle::{Verdict, settle_where};
 use super::{Step, Tx};
-use crate::model::{ContextId, random};
-use crate::repository::{ContextScan, Holder, Mutation};
+use crate::model::{Contexts, Priority, State, random};
+use crate::repository::{ContextScan, Holder, Mutation, Row};
 
 const OWNER_DIED: &str = "the process that held it died";
 
@@ -16,11 +17,21 @@ pub fn recover(tx: &mut Tx) -> Step<u64> {
             continue;
         }
         tx.write()?;
+        let is_held = |row: &Row| row.holder.is_some_and(|by| by.owner == owner);
+        let mut held = Vec::new();
         for context in tx.contexts(ContextScan::Held(Some(owner)))? {
-            let verdict = Verdict::fail(OWNER_DIED);
-            recovered += settle_where(tx, &context.id, &verdict, |row| row.holder.is_some_and(|by| by.owner == owner))?;
-            if context.control.running.is_some_and(|turn| turn.holder.owner == owner) {
-                end_turn(tx, &context.id, &Ending::Failed(OWNER_DIED.into()))?;
+            let has_turn = context.control.running.is_some_and(|turn| turn.holder.owner == owner);
+            if has_turn
+                || Cursor::within(tx, &context.id, State::Claimed, Priority::Later)?.find(tx, is_held)?.is_some()
+            {
+                held.push((context.id, has_turn));
+            }
+        }
+        let (reason, was_alone) = (OWNER_DIED.to_owned(), held.len() == 1);
+        for (id, has_turn) in held {
+            recovered += settle_where(tx, &id, &Verdict::Crash { reason: reason.clone(), was_alone }, is_held)?;
+            if has_turn {
+                end_turn(tx, &id, &Ending::Crashed { reason: reason.clone(), was_alone })?;
             }
         }
         tx.write()?.apply(Mutation::Dismiss(owner))?;
@@ -28,8 +39,9 @@ pub fn recover(tx: &mut Tx) -> Step<u64> {
     Ok(recovered)
 }
 
-/// Makes sure that nothing in a context is held by the dead.
-pub fn recover_in(tx: &mut Tx, id: &ContextId) -> Step<()> {
+/// Makes sure that nothing in these contexts is held by the dead.
+pub fn recover_in(tx: &mut Tx, contexts: &Contexts) -> Step<()> {
+    let Contexts::One(id) = contexts else { return recover(tx).map(drop) };
     let is_orphaned = match tx.control(id)?.running {
         Some(turn) => !tx.is_alive(turn.holder.owner)?,
         None => false,

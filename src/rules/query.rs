@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::cursor::Cursor;
 use super::{Step, Tx, settle};
-use crate::model::{ContextId, ContextStats, Contexts, Priority, Record, State, Stats, time};
+use crate::model::{ContextId, ContextStats, Contexts, Priority, Record, State, Stats, TurnId, WaitReason, time};
 use crate::repository::{ContextRow, ContextScan, Count, Row, RunningTurn, Scan};
 
 pub fn find(tx: &mut Tx, uuid: Uuid) -> Step<Option<Row>> {
@@ -20,6 +20,20 @@ pub fn running_turn(tx: &mut Tx, id: &ContextId) -> Step<Option<RunningTurn>> {
         Some(turn) if tx.is_alive(turn.holder.owner)? => Ok(Some(turn)),
         _ => Ok(None),
     }
+}
+
+/// Why input in a context is not being handed out.
+pub fn wait_reason(tx: &mut Tx, id: &ContextId) -> Step<Option<WaitReason>> {
+    let (now, is_running) = (tx.now, running_turn(tx, id)?.is_some());
+    let control = tx.control(id)?;
+    let delay = control.delay.and_then(|delay| Some((time::date(delay.end(now)?), delay.is_back_off)));
+    Ok(match (delay, control.input_retry_at.filter(|&until| until > now)) {
+        _ if control.paused.is_some() => Some(WaitReason::Paused),
+        _ if is_running => Some(WaitReason::Running),
+        (Some((until, false)), _) => Some(WaitReason::Suspended { until }),
+        (Some((until, true)), _) => Some(WaitReason::BackingOff { until }),
+        (None, until) => until.map(|until| WaitReason::BackingOff { until: time::date(until) }),
+    })
 }
 
 pub fn record(tx: &mut Tx, row: Row) -> Step<Record> {
@@ -113,6 +127,9 @@ fn context_stats(tx: &mut Tx, ContextRow { id, counts, control }: ContextRow) ->
         claimed: counts.claimed,
         oldest_enqueued_at: oldest.iter().map(|row| time::date(row.enqueued_at)).min(),
         turn_since: running_turn(tx, &id)?.map(|turn| time::date(turn.since)),
+        turn: control.owed.as_ref().map(|owed| TurnId(owed.id)),
+        owed_since: control.owed.as_ref().map(|owed| time::date(owed.since)),
+        wait_reason: wait_reason(tx, &id)?,
         pause_reason: control.paused,
         last_error: control.owed.and_then(|owed| owed.last_error),
         context: id,

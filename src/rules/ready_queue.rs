@@ -5,9 +5,9 @@
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use super::{Step, Tx};
+use super::{Step, Tx, control, ending, retry};
 use crate::model::{ContextId, Contexts, Priority, State};
-use crate::repository::{Control, Lane, Place, Scan};
+use crate::repository::{ContextScan, Control, Lane, Place, Scan};
 
 /// Whether no turn can begin in a context, whatever waits there.
 pub fn is_closed(control: &Control) -> bool {
@@ -16,6 +16,7 @@ pub fn is_closed(control: &Control) -> bool {
 
 /// Notes that a context has gained input of this priority.
 pub fn join(tx: &mut Tx, id: &ContextId, priority: Priority) -> Step<()> {
+    control::inherit_pause(tx, id)?;
     let control = tx.control(id)?;
     match control.place.map(|place| place.lane) {
         _ if is_closed(control) => Ok(()),
@@ -36,11 +37,26 @@ pub fn rejoin(tx: &mut Tx, id: &ContextId) -> Step<()> {
     if set_place(tx, id, priority)? && priority.is_some() { tx.wake(id) } else { Ok(()) }
 }
 
+/// Lifts the delays that a clock which has stepped back would lengthen, and counts them.
+pub fn follow_clock_back(tx: &mut Tx) -> Step<u64> {
+    let stranded = tx.contexts(ContextScan::DelayedAfter(tx.now + retry::CLOCK_SKEW))?;
+    for context in &stranded {
+        tx.control_mut(&context.id)?.delay = None;
+        rejoin(tx, &context.id)?;
+    }
+    Ok(stranded.len() as u64)
+}
+
 /// Places a context whose most urgent work has this priority. False if it was there already.
 fn set_place(tx: &mut Tx, id: &ContextId, priority: Option<Priority>) -> Step<bool> {
     let (now, &Control { delay, place: old, .. }) = (tx.now, tx.control(id)?);
-    let place = priority.map(|priority| match (delay.filter(|delay| delay.until > now), old) {
-        (Some(delay), _) => Place { lane: Lane::Timer, ticket: delay.until.saturating_mul(1000) },
+    let mut until = delay.and_then(|delay| delay.end(now));
+    if until.is_some() {
+        // A worker must come by to give the turn up once its TTL has run out.
+        until = until.into_iter().chain(ending::owed_until(tx, id)?.map(|last| last + 1)).min();
+    }
+    let place = priority.map(|priority| match (until, old) {
+        (Some(until), _) => Place { lane: Lane::Timer, ticket: until.saturating_mul(1000) },
         (None, Some(Place { lane: Lane::Ready(_), ticket })) => Place { lane: Lane::Ready(priority), ticket },
         (None, timer) => Place {
             lane: Lane::Ready(priority),

@@ -1,14 +1,15 @@
-//! The one settlement rule behind ack, release, fail, drop and an owner's death.
+//! The one settlement rule behind ack, release, fail, abandon, a drop and an owner's death.
 
 use std::collections::BTreeSet;
 
 use super::cursor::Cursor;
-use super::{Step, Tx, ready_queue};
+use super::{Step, Tx, ending, ready_queue, retry};
 use crate::error::Error;
 use crate::model::{Change, ContextId, Priority, QueuedInput, Removal, State};
 use crate::repository::{Holder, Row, Scan};
 
 pub const UNREADABLE: &str = "the stored row cannot be read";
+pub const PANICKED: &str = "its consumer panicked";
 pub const DISCARDED: &str = "discarded by Stop";
 
 /// How many rows of a claim are read at a time.
@@ -50,12 +51,28 @@ impl Hold {
 pub enum Verdict {
     Ack,
     Release,
+    /// An error, after which it backs off.
     Fail(String),
+    /// A crash. It `was_alone` if nothing else can have been the cause.
+    Crash {
+        reason: String,
+        was_alone: bool,
+    },
+    /// It will never work.
+    Abandon(String),
 }
 
 impl Verdict {
     pub fn fail(reason: &str) -> Self {
         Self::Fail(storable(reason))
+    }
+
+    pub fn crash(reason: &str) -> Self {
+        Self::Crash { reason: storable(reason), was_alone: true }
+    }
+
+    pub fn abandon(reason: &str) -> Self {
+        Self::Abandon(storable(reason))
     }
 }
 
@@ -65,18 +82,49 @@ pub fn storable(reason: &str) -> String {
 }
 
 fn apply(tx: &mut Tx, mut row: Row, verdict: &Verdict) -> Step<()> {
-    match verdict {
-        Verdict::Ack => close(tx, row, State::Acked, Change::Drained),
-        _ if is_discarded(tx, &row)? => remove(tx, row, Removal::Cancelled, DISCARDED),
-        Verdict::Release => put_back(tx, row),
-        Verdict::Fail(reason) => {
-            row.failures = row.failures.saturating_add(1);
-            if row.failures >= tx.policy()?.max_failures {
-                return remove(tx, row, Removal::Dead, reason);
+    let (now, policy) = (tx.now, tx.policy()?);
+    let owed = tx.control(&row.context)?.owed.clone().filter(|owed| row.turn == Some(owed.id));
+    tx.effects.wakes_all |= row.crashes > 0;
+    let (reason, is_last) = match verdict {
+        Verdict::Ack => {
+            // A turn that acks has made progress, so its counts start again.
+            if let Some(owed) = owed.filter(|owed| owed.errors > 0 || owed.crashes > 0) {
+                tx.effects.wakes_all |= owed.crashes > 0;
+                tx.control_mut(&row.context)?.owed = Some(owed.forgiven());
             }
-            put_back(tx, Row { reason: Some(reason.clone()), ..row })
+            return close(tx, row, State::Acked, Change::Drained);
         }
+        _ if is_discarded(tx, &row)? => return remove(tx, row, Removal::Cancelled, DISCARDED),
+        Verdict::Release => return put_back(tx, row),
+        Verdict::Abandon(reason) => (reason, true),
+        Verdict::Fail(reason) => {
+            let errors = row.failures.saturating_sub(row.crashes).saturating_add(1);
+            row.retry_at = Some(retry::back_off(errors, row.changed_at, now));
+            tx.control_mut(&row.context)?.input_retry_at = row.retry_at;
+            (reason, retry::is_hopeless(&policy, errors, &mut row.failing_since, now))
+        }
+        // What a turn holds is given up with the turn, and not before.
+        Verdict::Crash { reason, was_alone } => {
+            let is_poison = owed.is_none() && retry::is_poison(&policy, row.crashes, *was_alone);
+            row.crashes = row.crashes.saturating_add(1);
+            (reason, is_poison)
+        }
+    };
+    row.failures = row.failures.saturating_add(1);
+    if is_last {
+        remove(tx, row, Removal::Dead, reason)
+    } else {
+        put_back(tx, Row { reason: Some(reason.clone()), ..row })
     }
+}
+
+/// Notes that a row no longer backs off, so that what it held up may go on.
+pub fn end_back_off(tx: &mut Tx, row: &mut Row) -> Step<()> {
+    if row.retry_at.take().is_some() {
+        tx.control_mut(&row.context)?.input_retry_at = None;
+        tx.wake(&row.context)?;
+    }
+    Ok(())
 }
 
 fn is_discarded(tx: &mut Tx, row: &Row) -> Step<bool> {
@@ -99,21 +147,22 @@ pub fn remove(tx: &mut Tx, row: Row, removal: Removal, reason: &str) -> Step<()>
     close(tx, Row { reason: Some(reason.into()), ..row }, removal.state(), Change::Removed(removal))
 }
 
-fn close(tx: &mut Tx, row: Row, state: State, change: Change) -> Step<()> {
+fn close(tx: &mut Tx, mut row: Row, state: State, change: Change) -> Step<()> {
     tx.write()?;
+    end_back_off(tx, &mut row)?;
     tx.emit(&row, change, None)?;
     let size = if state.keeps_content() { row.size } else { 0 };
-    tx.update(row.state, &Row { state, holder: None, changed_at: tx.now, size, ..row })
+    let (was, row) = (row.state, Row { state, holder: None, changed_at: tx.now, size, ..row });
+    tx.update(was, &row)?;
+    ending::on_input_gone(tx, &row)
 }
 
 /// Settles the claimed rows of a context that pass a test, and counts them.
 pub fn settle_where(tx: &mut Tx, id: &ContextId, verdict: &Verdict, test: impl Fn(&Row) -> bool) -> Step<u64> {
     let (mut cursor, mut settled) = (Cursor::within(tx, id, State::Claimed, Priority::Later)?, 0);
-    while let Some(row) = cursor.next(tx)? {
-        if test(&row) {
-            apply(tx, row, verdict)?;
-            settled += 1;
-        }
+    while let Some(row) = cursor.find(tx, &test)? {
+        apply(tx, row, verdict)?;
+        settled += 1;
     }
     Ok(settled)
 }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use super::convert::decode;
 use crate::error::{Error, Result};
-use crate::model::{Body, Change, ContextId, Contexts, Event, Policy, QueuedInput, State};
+use crate::model::{
+    Body, Change, ContextId, Contexts, Event, Policy, QueuedInput, State, TurnChange, TurnEvent, TurnId,
+};
 use crate::repository::{
     Content, ContextRow, ContextScan, Control, Count, Counts, Millis, Mutation, Needs, OwnerId, ReadTx, Row, Scan,
     Settings, WriteTx,
@@ -35,12 +37,20 @@ impl From<Error> for Halt {
 
 pub type Step<T> = Result<T, Halt>;
 
+/// Something for the listeners.
+pub enum Notice {
+    Input(Event),
+    Turn(TurnEvent),
+}
+
 /// What is to be done once a rule's changes are committed.
 #[derive(Default)]
 pub struct Effects {
-    pub events: Vec<Event>,
+    pub events: Vec<Notice>,
     /// The contexts in which a waiter may now find something.
     pub woken: Vec<ContextId>,
+    /// Whether a suspect has made way, so that any waiter may find something.
+    pub wakes_all: bool,
     pub wrote: bool,
 }
 
@@ -65,6 +75,8 @@ pub struct Tx<'a> {
     /// Events need the content, which is loaded only if someone listens.
     pub listening: bool,
     pub effects: Effects,
+    /// Whether this owner runs a suspect, once the current rule has asked.
+    pub runs_suspect: Option<bool>,
     owner: Option<OwnerId>,
     alive: Vec<(OwnerId, bool)>,
     settings: Option<Settings>,
@@ -82,8 +94,8 @@ impl<'a> Tx<'a> {
     }
 
     fn new(store: Store<'a>) -> Self {
-        let (now, listening, effects, owner, alive, settings, contexts, changed) = Default::default();
-        Self { store, now, listening, effects, owner, alive, settings, contexts, changed }
+        let (now, listening, effects, runs_suspect, owner, alive, settings, contexts, changed) = Default::default();
+        Self { store, now, listening, effects, runs_suspect, owner, alive, settings, contexts, changed }
     }
 
     pub fn read(&mut self) -> &mut dyn ReadTx {
@@ -117,7 +129,7 @@ impl<'a> Tx<'a> {
         if self.settings.is_none() {
             self.prepare(&[])?;
         }
-        Ok(self.settings.unwrap_or_default())
+        Ok(self.settings.clone().unwrap_or_default())
     }
 
     pub fn policy(&mut self) -> Step<Policy> {
@@ -125,10 +137,13 @@ impl<'a> Tx<'a> {
     }
 
     pub fn set_policy(&mut self, policy: Policy, trim_due: bool) -> Step<()> {
-        self.flush()?;
         let old = self.settings()?;
-        let new = Settings { policy, trim_due, live: old.live.filter(|_| policy.total_cap.is_some()) };
-        if new != old {
+        self.set_settings(Settings { policy, trim_due, live: old.live.filter(|_| policy.total_cap.is_some()), ..old })
+    }
+
+    pub fn set_settings(&mut self, new: Settings) -> Step<()> {
+        if new != self.settings()? {
+            self.flush()?;
             self.write()?.apply(Mutation::SetSettings(&new))?;
             self.settings = None;
         }
@@ -284,8 +299,8 @@ impl<'a> Tx<'a> {
                 self.contexts.remove(&id);
             }
         }
-        match self.settings.filter(|settings| has_new_total && settings.live.is_some()) {
-            Some(settings) => store.apply(Mutation::SetSettings(&settings)),
+        match self.settings.as_ref().filter(|settings| has_new_total && settings.live.is_some()) {
+            Some(settings) => store.apply(Mutation::SetSettings(settings)),
             None => Ok(()),
         }
     }
@@ -296,6 +311,12 @@ impl<'a> Tx<'a> {
         self.contexts.clear();
         self.settings = None;
         Ok(())
+    }
+
+    /// Makes the commit depend on a context's being as it was read, although nothing in it changes.
+    pub fn pin(&mut self, id: &ContextId) -> Step<()> {
+        let counts = self.counts(id)?;
+        Ok(self.write()?.apply(Mutation::SetCounts(id, counts))?)
     }
 
     /// Wakes the waiters of a context, here and in other processes, after the commit.
@@ -326,8 +347,18 @@ impl<'a> Tx<'a> {
     pub fn emit(&mut self, row: &Row, change: Change, body: Option<&Arc<Body>>) -> Step<()> {
         if self.listening {
             let body = if body.is_some() { body.cloned() } else { self.body(row)? };
-            self.effects.events.push(Event { input: row.input(body.unwrap_or_default()), change, at: self.now });
+            let event = Event { input: row.input(body.unwrap_or_default()), change, at: self.now };
+            self.effects.events.push(Notice::Input(event));
         }
         Ok(())
+    }
+
+    /// Records an event of a turn. Giving up is logged too, and so is recorded even if nobody listens.
+    pub fn emit_turn(&mut self, id: &ContextId, turn: i64, change: TurnChange, reason: Option<&str>) {
+        self.runs_suspect = None;
+        if self.listening || change == TurnChange::GivenUp {
+            let event = TurnEvent { context: id.clone(), turn: TurnId(turn), change, reason: reason.map(Into::into) };
+            self.effects.events.push(Notice::Turn(event));
+        }
     }
 }

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::error::{Error, Result};
@@ -31,18 +32,25 @@ struct Plan {
     commits: u64,
     /// The number of the commit, whether it is made first, and what goes wrong.
     fault: Option<(u64, bool, Fault)>,
+    /// Set once that commit is reached.
+    was_reached: Arc<AtomicBool>,
 }
 
 impl FaultyRepository {
     /// Wraps `repository`, and gives the controls too.
     pub fn new(repository: impl MessageQueueRepository) -> (Self, Faults) {
-        let plan = Arc::new(Mutex::new(Plan { repository: Some(Arc::new(repository)), commits: 0, fault: None }));
+        let plan = Arc::new(Mutex::new(Plan {
+            repository: Some(Arc::new(repository)),
+            commits: 0,
+            fault: None,
+            was_reached: Arc::default(),
+        }));
         let faults = Faults(Arc::downgrade(&plan));
         (Self(plan), faults)
     }
 
     fn inner(&self) -> Result<Arc<dyn MessageQueueRepository>> {
-        lock(&self.0).repository.clone().ok_or_else(|| Error::storage("simulated crash"))
+        lock(&self.0).repository.clone().ok_or(Error::SimulatedCrash)
     }
 }
 
@@ -56,12 +64,18 @@ impl Faults {
 
     /// Makes the `n`th commit from now roll back and meet `fault`. The next one is 1.
     pub fn before_commit(&self, n: u64, fault: Fault) {
-        self.with(|plan| plan.fault = Some((plan.commits + n, false, fault)));
+        self.plan(n, false, fault, Arc::default());
     }
 
     /// Lets the `n`th commit from now succeed, and meet `fault` before its caller hears of that.
     pub fn after_commit(&self, n: u64, fault: Fault) {
-        self.with(|plan| plan.fault = Some((plan.commits + n, true, fault)));
+        self.plan(n, true, fault, Arc::default());
+    }
+
+    pub(super) fn plan(&self, n: u64, commits_first: bool, fault: Fault, was_reached: Arc<AtomicBool>) {
+        self.with(|plan| {
+            (plan.fault, plan.was_reached) = (Some((plan.commits + n, commits_first, fault)), was_reached)
+        });
     }
 
     /// How many commits have been tried. Turn the background reaper off to make this repeatable.
@@ -86,6 +100,7 @@ impl MessageQueueRepository for FaultyRepository {
                 let mut plan = lock(&self.0);
                 plan.commits += 1;
                 struck = plan.fault.filter(|(at, ..)| *at == plan.commits);
+                plan.was_reached.fetch_or(struck.is_some(), Ordering::SeqCst);
                 if let Some((_, false, Fault::Abort)) = struck {
                     std::process::abort();
                 }

@@ -1,8 +1,10 @@
-use std::any::Any;
+use uuid::Uuid;
 
-use crate::error::Result;
+use super::Transaction;
+use crate::error::{BoxError, Result};
 use crate::model::QueuedInput;
 use crate::ops;
+use crate::repository::LentConnection;
 use crate::rules::settle::Verdict;
 
 /// The async form of [`crate::Claim`]. Dropping it releases it in the background.
@@ -31,20 +33,25 @@ impl Claim {
         Self(self.0.split_off(at))
     }
 
+    /// See [`crate::Claim::skip_saved`].
+    pub async fn skip_saved(&mut self, saved: impl IntoIterator<Item = Uuid>) -> Result<()> {
+        Self(self.0.split_saved(saved)).ack().await
+    }
+
     /// See [`crate::Claim::ack`].
     pub async fn ack(self) -> Result<()> {
         self.settle(Verdict::Ack).await
     }
 
     /// See [`crate::Claim::ack_with`].
-    pub async fn ack_with<C, T, E>(mut self, work: impl FnOnce(&mut C) -> Result<T, E> + Send + 'static) -> Result<T>
+    pub async fn ack_with<C, T, E>(self, work: impl FnOnce(&mut C) -> Result<T, E> + Send + 'static) -> Result<T>
     where
-        C: Any,
+        C: LentConnection,
         T: Send + 'static,
-        E: Into<Box<dyn std::error::Error + Send + Sync>> + 'static,
+        E: Into<BoxError> + 'static,
     {
-        let op = self.0.ack_with_op(work);
-        self.0.handle.run_async(op).await
+        let transaction = Transaction(crate::Transaction::new(&self.0.handle, ()));
+        Ok(transaction.ack(self).commit_with(work).await?.0)
     }
 
     /// See [`crate::Claim::release`].
@@ -57,11 +64,18 @@ impl Claim {
         self.settle(Verdict::fail(reason.as_ref())).await
     }
 
+    /// See [`crate::Claim::report_crash`].
+    pub async fn report_crash(self, reason: impl AsRef<str>) -> Result<()> {
+        self.settle(Verdict::crash(reason.as_ref())).await
+    }
+
+    /// See [`crate::Claim::abandon`].
+    pub async fn abandon(self, reason: impl AsRef<str>) -> Result<()> {
+        self.settle(Verdict::abandon(reason.as_ref())).await
+    }
+
     async fn settle(mut self, verdict: Verdict) -> Result<()> {
-        if self.is_empty() {
-            return Ok(());
-        }
-        let hold = self.0.hand_over();
+        let Some(hold) = self.0.hand_over() else { return Ok(()) };
         self.0.handle.run_async(ops::settle(hold, verdict)).await
     }
 }

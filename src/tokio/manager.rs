@@ -4,16 +4,14 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Claim, Turn, blocking};
-use crate::engine::{Wait, Want};
+use super::{Claim, Transaction, Turn, blocking};
 use crate::error::{Error, Result};
 use crate::manager::claim_wait;
 use crate::model::{
     ContextId, Contexts, Edit, Filter, Policy, Priority, QueuedInput, Reaped, Receipt, Record, Released, State, Stats,
-    Stop,
+    Stop, TurnId,
 };
 use crate::ops;
-use crate::rules::Attempt;
 use crate::turn::Admission;
 
 /// The async form of [`crate::MessageQueueManager`]. Clones share one repository.
@@ -101,7 +99,7 @@ impl MessageQueueManager {
         P: Fn(&QueuedInput) -> bool + Clone + Send + 'static,
     {
         let handed = self.0.handle.run_async(ops::claim(filter.clone(), max_priority)).await?;
-        Ok(Claim(crate::Claim::new(&self.0.handle, handed)))
+        Ok(Claim(crate::Claim::new(&self.0.handle, handed.into_ready(), None)))
     }
 
     /// See [`crate::MessageQueueManager::wait_and_claim`].
@@ -115,33 +113,54 @@ impl MessageQueueManager {
         P: Fn(&QueuedInput) -> bool + Clone + Send + 'static,
     {
         let (handle, wait, filter) = (&self.0.handle, claim_wait(filter, max_priority, timeout), filter.clone());
-        let attempt = move || {
-            let op = ops::claim(filter.clone(), max_priority);
-            async move { handle.run_async(op).await.map(Attempt::from) }
-        };
-        Ok(Claim(crate::Claim::new(handle, wait.suspend(handle, attempt).await?)))
+        let attempt = move || handle.run_async(ops::claim(filter.clone(), max_priority));
+        Ok(Claim(crate::Claim::new(handle, wait.suspend(handle, attempt).await?, None)))
+    }
+
+    /// See [`crate::MessageQueueManager::transaction`].
+    pub fn transaction(&self) -> Transaction {
+        Transaction(self.0.transaction())
     }
 
     /// See [`crate::MessageQueueManager::submit`].
     pub async fn submit(&self, input: QueuedInput) -> Result<Admission<Turn>> {
-        Ok(match self.0.handle.run_async(ops::submit(input, self.0.turns)).await? {
-            (_, Some(begun)) => Admission::Engaged(Turn(self.0.turn(begun, None))),
-            (receipt, None) => Admission::Queued(receipt),
-        })
+        let crate::MessageQueueManager { handle, turns } = &self.0;
+        let (receipt, engaged) = handle.run_async(ops::submit(input, *turns)).await?;
+        let turn = Turn::settled(crate::Turn::engaged(handle, engaged, *turns)).await?;
+        Ok(turn.map_or(Admission::Queued(receipt), |turn| Admission::Engaged(Turn(turn.0.used()))))
     }
 
     /// See [`crate::MessageQueueManager::begin_turn`].
     pub async fn begin_turn(&self, context: &ContextId) -> Result<Option<Turn>> {
-        let begun = self.0.handle.run_async(ops::begin_turn(context.clone(), self.0.turns)).await?;
-        Ok(begun.map(|begun| Turn(self.0.turn(begun, None))))
+        let crate::MessageQueueManager { handle, turns } = &self.0;
+        let begun = handle.run_async(ops::begin_turn(context.clone(), *turns)).await?;
+        Ok(begun.map(|begun| Turn(crate::Turn::new(handle, begun, None, *turns).used())))
     }
 
     /// See [`crate::MessageQueueManager::next_turn`].
     pub async fn next_turn(&self, contexts: impl Into<Contexts>, timeout: Duration) -> Result<Option<Turn>> {
-        let (handle, contexts) = (&self.0.handle, contexts.into());
-        let attempt = || handle.run_async(ops::next_turn(contexts.clone(), self.0.turns));
-        let begun = Wait::new(contexts.clone(), Want::Turn, timeout).suspend(handle, attempt).await?;
-        Ok(begun.map(|begun| Turn(self.0.turn(begun, Some(contexts)))))
+        let turn = Turn::next(&self.0.handle, contexts.into(), self.0.turns, timeout).await?;
+        Ok(turn.map(|turn| Turn(turn.0.used())))
+    }
+
+    /// See [`crate::MessageQueueManager::interrupt`].
+    pub async fn interrupt(&self, contexts: impl Into<Contexts>, stop: Stop) -> Result<bool> {
+        self.0.handle.run_async(ops::interrupt(contexts.into(), None, stop)).await
+    }
+
+    /// See [`crate::MessageQueueManager::interrupt_turn`].
+    pub async fn interrupt_turn(&self, context: &ContextId, turn: TurnId, stop: Stop) -> Result<bool> {
+        self.0.handle.run_async(ops::interrupt(context.into(), Some(turn), stop)).await
+    }
+
+    /// See [`crate::MessageQueueManager::pause`].
+    pub async fn pause(&self, contexts: impl Into<Contexts>) -> Result<()> {
+        self.0.handle.run_async(ops::pause(contexts.into())).await
+    }
+
+    /// See [`crate::MessageQueueManager::resume`].
+    pub async fn resume(&self, contexts: impl Into<Contexts>) -> Result<()> {
+        self.0.handle.run_async(ops::resume(contexts.into())).await
     }
 
     /// See [`crate::MessageQueueManager::history`].
@@ -159,14 +178,11 @@ impl MessageQueueManager {
     twins! {
         write enqueue(; input: QueuedInput) -> Receipt;
         write enqueue_all(; inputs: Vec<QueuedInput>) -> Vec<Receipt>;
-        write interrupt(&context: ContextId; stop: Stop) -> bool;
         write remove(; uuid: Uuid) -> bool;
         write edit(; uuid: Uuid, edit: Edit) -> QueuedInput;
         write recall<P>(&filter: Filter<P>;) -> Vec<QueuedInput>;
         write clear(&context: ContextId;) -> u64;
         write requeue(; uuid: Uuid) -> ();
-        write pause(&context: ContextId;) -> ();
-        write resume(&context: ContextId;) -> ();
         write release(&context: ContextId;) -> Released;
         write update_policy(; change: impl FnOnce(&mut Policy) + Send + 'static) -> Policy;
         write repair(;) -> ();

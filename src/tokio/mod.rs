@@ -11,14 +11,16 @@
 //! lose what it drained.
 //!
 //! A dropped `submit` may leave its input, and input that was queued behind it, waiting with no turn
-//! running. If callers can be cancelled, as HTTP handlers are, have a worker in `next_turn`.
+//! running. If callers can be cancelled, as HTTP handlers are, let them only `enqueue`, and `serve`.
 
 mod claim;
 mod manager;
+mod transaction;
 mod turn;
 
 pub use self::claim::Claim;
 pub use self::manager::MessageQueueManager;
+pub use self::transaction::Transaction;
 pub use self::turn::{Signal, Turn};
 use crate::metrics::{MetricsGuard, QueueMetricsInterceptor};
 use crate::model::ContextId;

@@ -1,21 +1,59 @@
 use std::time::Duration;
 
-use super::Claim;
+use chrono::{DateTime, Utc};
+
+use super::{Claim, Transaction};
+use crate::engine::{Wait, Want};
 use crate::error::Result;
-use crate::model::{ContextId, Interrupt};
-use crate::ops;
+use crate::handle::Handle;
+use crate::model::{ContextId, Contexts, Interrupt, TurnId, TurnOptions};
 use crate::rules::Attempt;
 use crate::rules::ending::Ending;
+use crate::rules::turn::Alerts;
+use crate::turn::unless_lost;
+use crate::{ops, signal};
 
-/// The async form of [`crate::Turn`]. Dropping it fails it in the background.
-#[derive(Debug)]
+/// The async form of [`crate::Turn`]. Dropping the last clone fails it in the background.
+///
+/// Each way of ending it takes effect from the call on, even if its future is dropped.
+#[derive(Debug, Clone)]
 #[must_use = "a turn that is dropped counts as failed; finish or suspend it"]
 pub struct Turn(pub(super) crate::Turn);
 
 impl Turn {
+    /// Waits for a turn, which counts no failure if it is dropped unused.
+    pub(super) async fn next(
+        handle: &Handle,
+        contexts: Contexts,
+        options: TurnOptions,
+        timeout: Duration,
+    ) -> Result<Option<Self>> {
+        let attempt = || handle.run_async(ops::next_turn(contexts.clone(), options));
+        let begun = Wait::new(contexts.clone(), Want::Turn(options), timeout).suspend(handle, attempt).await?;
+        Ok(begun.map(|begun| Self(crate::Turn::new(handle, begun, Some(contexts), options))))
+    }
+
+    /// See [`crate::Turn::settled`].
+    pub(super) async fn settled(engaged: Option<(crate::Turn, bool)>) -> Result<Option<Self>> {
+        match engaged {
+            Some((holding, false)) => Self(holding).finish_held().await,
+            real => Ok(real.map(|(turn, _)| Self(turn))),
+        }
+    }
+
     /// The context that it runs in.
     pub fn context(&self) -> &ContextId {
         self.0.context()
+    }
+
+    /// See [`crate::Turn::id`].
+    pub fn id(&self) -> TurnId {
+        self.0.id()
+    }
+
+    /// See [`crate::Turn::owed_since`].
+    pub fn owed_since(&self) -> DateTime<Utc> {
+        self.0.owed_since()
     }
 
     /// See [`crate::Turn::is_resumed`].
@@ -29,14 +67,14 @@ impl Turn {
     }
 
     /// See [`crate::Turn::take_seed`].
-    pub fn take_seed(&mut self) -> Claim {
+    pub fn take_seed(&self) -> Claim {
         Claim(self.0.take_seed())
     }
 
     /// See [`crate::Turn::steer`].
-    pub async fn steer(&mut self) -> Result<Claim> {
-        let crate::Turn { handle, key, options, .. } = &self.0;
-        Ok(Claim(crate::Claim::new(handle, handle.run_async(ops::steer(key.clone(), *options)).await?)))
+    pub async fn steer(&self) -> Result<Claim> {
+        let op = ops::steer(self.0.key().clone(), self.0.how_to_finish().options);
+        Ok(Claim(self.0.claim(self.0.handle().run_async(op).await?.into_ready())))
     }
 
     /// The turn's interrupt signal.
@@ -44,29 +82,58 @@ impl Turn {
         Signal(self.0.signal())
     }
 
+    /// See [`crate::Turn::transaction`].
+    pub fn transaction(&self) -> Transaction<crate::Turn> {
+        Transaction(self.0.transaction())
+    }
+
     /// See [`crate::Turn::finish`].
-    pub async fn finish(mut self) -> Result<Option<Self>> {
-        self.0.on_drop = Some(Ending::Finished);
-        let crate::Turn { handle, key, serves, options, .. } = &self.0;
-        let attempt = || handle.run_async(ops::finish(key.clone(), serves.clone(), *options));
-        let next = self.0.signal().waiting(Duration::MAX).suspend(handle, attempt).await;
-        self.0.on_drop = None;
-        Ok(self.0.followed_by(next?.flatten()).map(Self))
+    pub fn finish(self) -> impl Future<Output = Result<Option<Self>>> {
+        self.0.end_on_drop(Some(Ending::Finished));
+        async move {
+            if !self.0.take_ended_by_transaction() {
+                return self.finish_held().await;
+            }
+            let (handle, finish) = (self.0.handle(), self.0.how_to_finish());
+            let engaged = handle.run_async(ops::follow(finish.clone())).await?;
+            Self::settled(crate::Turn::engaged(handle, engaged, finish.options)).await
+        }
+    }
+
+    async fn finish_held(self) -> Result<Option<Self>> {
+        let (handle, finish) = (self.0.handle(), self.0.how_to_finish());
+        let attempt = || handle.run_async(ops::finish(finish.clone()));
+        let next = signal::waiting(self.0.key(), Duration::MAX).suspend(handle, attempt).await?;
+        self.0.end_on_drop(None);
+        Ok(self.0.followed_by(next.flatten()).map(Self))
     }
 
     /// See [`crate::Turn::suspend`].
-    pub async fn suspend(self, delay: Option<Duration>) -> Result<()> {
-        self.end(Ending::Suspended(delay.unwrap_or_default())).await
+    pub fn suspend(self, delay: Option<Duration>) -> impl Future<Output = Result<()>> {
+        self.end(Ending::Suspended(delay.unwrap_or_default()))
     }
 
     /// See [`crate::Turn::fail`].
-    pub async fn fail(self, reason: impl AsRef<str>) -> Result<()> {
-        self.end(Ending::failed(reason.as_ref())).await
+    pub fn fail<R: AsRef<str>>(self, reason: R) -> impl Future<Output = Result<()>> + use<R> {
+        self.end(Ending::failed(reason.as_ref()))
     }
 
-    async fn end(mut self, ending: Ending) -> Result<()> {
-        self.0.on_drop = None;
-        self.0.handle.run_async(ops::end_turn(self.0.key.clone(), ending)).await
+    /// See [`crate::Turn::abandon`].
+    pub fn abandon<R: AsRef<str>>(self, reason: R) -> impl Future<Output = Result<()>> + use<R> {
+        self.end(Ending::abandoned(reason.as_ref()))
+    }
+
+    fn end(self, ending: Ending) -> impl Future<Output = Result<()>> {
+        self.0.end_on_drop(Some(ending.clone()));
+        async move {
+            self.0.end_on_drop(None);
+            self.0.handle().run_async(ops::end_turn(self.0.key().clone(), ending)).await
+        }
+    }
+
+    /// See [`crate::Turn::end_unless_ended`].
+    pub(super) async fn end_unless_ended(self, ending: Ending) -> Result<()> {
+        if self.0.end_on_drop(None) { unless_lost(self.end(ending).await) } else { Ok(()) }
     }
 }
 
@@ -77,15 +144,29 @@ pub struct Signal(crate::Signal);
 impl Signal {
     /// Why the signal is up, if it is.
     pub async fn check(&self) -> Result<Option<Interrupt>> {
-        self.wait(Duration::ZERO).await
+        self.suspend(Duration::ZERO, |alerts| signal::interrupt(&alerts, &[]).into()).await
     }
 
-    /// Waits until the signal is up. `None` on time-out.
+    /// See [`crate::Signal::wait`].
     pub async fn wait(&self, timeout: Duration) -> Result<Option<Interrupt>> {
+        self.suspend(timeout, self.0.anything_new()).await
+    }
+
+    /// See [`crate::Signal::wait_for_stop`].
+    pub async fn wait_for_stop(&self, timeout: Duration) -> Result<bool> {
+        Ok(self.suspend(timeout, signal::only_stop).await?.is_some())
+    }
+
+    async fn suspend(
+        &self,
+        timeout: Duration,
+        judge: impl Fn(Alerts) -> Attempt<Interrupt>,
+    ) -> Result<Option<Interrupt>> {
+        let (crate::Signal { handle, key, .. }, judge) = (&self.0, &judge);
         let attempt = || {
-            let key = self.0.key.clone();
-            self.0.handle.offload(move |engine| engine.read(|tx| key.signal(tx)).map(Attempt::from))
+            let key = key.clone();
+            async move { handle.offload(move |engine| engine.read(|tx| key.alerts(tx))).await.map(judge) }
         };
-        self.0.waiting(timeout).suspend(&self.0.handle, attempt).await
+        signal::waiting(key, timeout).suspend(handle, attempt).await
     }
 }

@@ -49,7 +49,7 @@ impl Agent<'_> {
             10..12 => self.queue.claim(&Filter::context(&context), Priority::Next)?.release(),
             12..17 => self.save(self.queue.claim(&Filter::context(&context).limit(2), Priority::Next)?),
             _ => {
-                let Admission::Engaged(mut turn) = self.queue.submit(inputs[0].clone()).inspect(|_| stored(1))? else {
+                let Admission::Engaged(turn) = self.queue.submit(inputs[0].clone()).inspect(|_| stored(1))? else {
                     return Ok(());
                 };
                 self.save(turn.take_seed())?;

@@ -31,9 +31,14 @@ fn the_callers_rows_and_triggers_commit_with_the_ack() {
 #[test]
 fn sql_that_fails_or_ends_the_transaction_changes_nothing() {
     let (place, queue) = with_one_input();
+    place
+        .sql()
+        .execute_batch("CREATE TABLE replies (text REFERENCES transcript (text) DEFERRABLE INITIALLY DEFERRED)")
+        .unwrap();
     type Work = fn(&mut Connection) -> rusqlite::Result<()>;
     const ROLL_BACK: &str = "INSERT OR ROLLBACK INTO transcript VALUES ('')";
-    let attempts: [Work; 7] = [
+    let attempts: [Work; 8] = [
+        |db| db.execute_batch("INSERT INTO replies VALUES ('to nothing')"),
         |db| db.execute_batch("INSERT INTO missing VALUES (1)"),
         |db| db.execute_batch("COMMIT"),
         |db| db.prepare_cached("COMMIT")?.execute(()).map(drop),
@@ -50,6 +55,8 @@ fn sql_that_fails_or_ends_the_transaction_changes_nothing() {
             (vec![], 1),
             "attempt {number}"
         );
+        assert_eq!(place.column("SELECT failures FROM midturn_pending"), [(number + 1).to_string()]);
+        queue.resume(id("main")).unwrap();
     }
     claim(&queue).ack_with(|db: &mut Connection| db.execute(SAVE, ())).unwrap();
 }
@@ -69,7 +76,9 @@ fn misuse_is_an_error() {
     let (_place, queue) = with_one_input();
     let reentered = claim(&queue).ack_with(|_: &mut Connection| queue.enqueue(input("b")));
     assert!(matches!(reentered, Err(Error::AckWith(cause)) if matches!(cause.downcast_ref(), Some(Error::Reentrant))));
-    assert!(matches!(claim(&queue).ack_with(|_: &mut String| Ok::<_, Error>(())), Err(Error::Invalid(_))));
+    queue.resume(id("main")).unwrap();
+    let other_database = claim(&queue).ack_with(|_: &mut midturn::postgres::Client| Ok::<_, Error>(()));
+    assert!(matches!(other_database, Err(Error::Invalid(_))));
 
     let lost = claim(&queue);
     queue.release(&id("main")).unwrap();

@@ -15,7 +15,7 @@ use crate::support::*;
 async fn a_turn_is_steered_stopped_and_measured() -> Result<()> {
     let place = Place::new();
     let (queue, main) = (MessageQueueManager::open(&place.file).await?, id("main"));
-    let Admission::Engaged(mut turn) = queue.submit(input("first")).await? else { panic!("it was idle") };
+    let Admission::Engaged(turn) = queue.submit(input("first")).await? else { panic!("it was idle") };
     let metrics = QueueMetricsInterceptor::new(queue.as_sync());
     let work = async {
         turn.take_seed().ack_with(|db: &mut Connection| db.execute("CREATE TABLE transcript (text)", ())).await?;
@@ -32,7 +32,7 @@ async fn a_turn_is_steered_stopped_and_measured() -> Result<()> {
     assert!(queue.interrupt(&main, Stop::Keep).await?);
     assert_eq!(turn.signal().check().await?, Some(Interrupt::Stopped));
     turn.finish().await?.expect("b waits").suspend(None).await?;
-    let mut resumed = queue.next_turn(Contexts::All, PATIENCE).await?.expect("it was suspended");
+    let resumed = queue.next_turn(Contexts::All, PATIENCE).await?.expect("it was suspended");
     assert!(resumed.is_resumed() && texts(resumed.take_seed().inputs()) == ["b"]);
     Ok(())
 }
@@ -99,7 +99,7 @@ async fn cut_short<T>(mut polls: u32, future: impl Future<Output = T>) -> Option
 }
 
 async fn answer(mut next: Option<Turn>) -> Result<()> {
-    while let Some(mut turn) = next {
+    while let Some(turn) = next {
         for claim in [turn.take_seed(), turn.steer().await?] {
             save(claim).await?;
         }
@@ -142,16 +142,33 @@ fn futures_dropped_at_random_points_lose_nothing_and_strand_nothing() -> Result<
         };
         runtime.block_on(cut_short(polls, work)).transpose()?;
     }
-    // This waits for the blocking calls that were left running. The owner stays alive, so nothing
-    // is freed by its death.
+    // The owner stays alive, so nothing is freed by its death, and only reads follow.
     drop(runtime);
-
-    let last = sync.begin_turn(&main)?.expect("a turn is stranded");
-    last.finish()?;
-    assert_eq!((sync.release(&main)?.inputs, sync.stats()?.states[&State::Claimed]), (0, 0), "a claim is stranded");
+    eventually(|| {
+        let stats = sync.stats().unwrap();
+        (stats.states[&State::Claimed] == 0 && stats.contexts.iter().all(|chat| chat.turn_since.is_none()))
+            .then_some(())
+    });
     let found = place.column("SELECT uuid FROM transcript UNION ALL SELECT uuid FROM midturn_pending");
     let distinct = BTreeSet::from_iter(found.iter().cloned());
     assert!(distinct.len() == found.len() && distinct.is_superset(&stored) && !stored.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn cancelling_finish_never_turns_an_answer_into_a_failure() -> Result<()> {
+    let place = Place::new();
+    let queue = MessageQueueManager::open(&place.file).await?;
+    for polls in (0..200).map(|round| round % 4) {
+        queue.enqueue(input("a")).await?;
+        let turn = queue.next_turn(Contexts::All, PATIENCE).await?.expect("a waits");
+        assert!(!turn.is_resumed(), "the turn before was answered, and is run again");
+        turn.take_seed().ack().await?;
+        // Behind another writer, the finish is still waiting when it is dropped.
+        let hog = place.sql();
+        hog.execute_batch("BEGIN IMMEDIATE").unwrap();
+        assert!(cut_short(polls, turn.finish()).await.is_none());
+    }
     Ok(())
 }
 
@@ -168,9 +185,9 @@ async fn a_call_that_was_dropped_in_flight_is_not_overtaken() -> Result<()> {
         claim.ack().await?;
 
         drop(cut_short(1, queue.submit(input("a"))).await);
-        let Admission::Engaged(mut turn) = queue.submit(input("b")).await? else { panic!("b is stranded") };
+        let Admission::Engaged(turn) = queue.submit(input("b")).await? else { panic!("b is stranded") };
         turn.take_seed().ack().await?;
-        if let Some(mut next) = turn.finish().await? {
+        if let Some(next) = turn.finish().await? {
             next.take_seed().ack().await?;
             next.finish().await?;
         }

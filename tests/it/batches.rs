@@ -24,7 +24,7 @@ fn batches(options: TurnOptions, sizes: &[usize]) -> [Vec<usize>; 4] {
     let builder = MessageQueueManager::builder().turns(options);
     let queue = builder.build(midturn::InMemoryRepository::new()).unwrap();
     fill(&queue, sizes);
-    let mut turn = queue.next_turn(id("main"), PATIENCE).unwrap().unwrap();
+    let turn = queue.next_turn(id("main"), PATIENCE).unwrap().unwrap();
     let [seed, first, second] = [ack(turn.take_seed()), ack(turn.steer().unwrap()), ack(turn.steer().unwrap())];
     [seed, first, second, ack(turn.finish().unwrap().unwrap().take_seed())]
 }

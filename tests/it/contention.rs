@@ -101,7 +101,7 @@ fn workers_serve_every_waiting_context_before_any_gets_a_third_turn() {
     on_four_owners(&server, |_, queue| {
         let mut next = None;
         while served.lock().unwrap().len() < 80 {
-            let mut turn = next.map_or_else(|| queue.next_turn(Contexts::All, PATIENCE).map(Option::unwrap), Ok)?;
+            let turn = next.map_or_else(|| queue.next_turn(Contexts::All, PATIENCE).map(Option::unwrap), Ok)?;
             served.lock().unwrap().push(turn.context().clone());
             turn.take_seed().ack()?;
             queue.enqueue(to(turn.context().as_str()))?;
@@ -164,7 +164,7 @@ fn edits_by_hand_block_and_strand_nothing() -> Result<()> {
         queue.update_policy(|policy| policy.total_cap = Some(9))?;
         queue.reap()?;
         let mut served = Vec::new();
-        while let Some(mut turn) = queue.next_turn(Contexts::All, Duration::ZERO)? {
+        while let Some(turn) = queue.next_turn(Contexts::All, Duration::ZERO)? {
             let seed = turn.take_seed();
             served.extend(seed.inputs().iter().map(|input| input.text().to_owned()));
             seed.ack()?;

@@ -82,10 +82,10 @@ pub fn holds_the_fixture(queue: &MessageQueueManager) -> midturn::Result<()> {
     assert!(command.is_command() && command.priority() == Priority::Later);
 
     // Its writer died in a turn of `main`, and had suspended one of `resting` for an hour.
-    let mut turn = queue.next_turn(Contexts::All, Duration::ZERO)?.unwrap();
+    let turn = queue.next_turn(Contexts::All, Duration::ZERO)?.unwrap();
     assert!(turn.is_resumed() && texts(turn.take_seed().inputs()) == ["claimed"]);
     assert!(queue.next_turn(Contexts::All, Duration::ZERO)?.is_none());
-    queue.resume(&id("resting"))?;
+    queue.resume(id("resting"))?;
     assert!(queue.next_turn(Contexts::All, Duration::ZERO)?.unwrap().is_resumed());
 
     // Sequence 11 was used and then deleted.

@@ -58,7 +58,7 @@ impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
     fn settings(&mut self) -> Result<Settings> {
         let Tables { settings, by_tier, .. } = &*self.tables;
         let live = settings.policy.total_cap.map(|_| count(by_tier, State::Pending) + count(by_tier, State::Claimed));
-        Ok(Settings { live, ..*settings })
+        Ok(Settings { live, ..settings.clone() })
     }
 
     fn content(&mut self, row: &Row) -> Result<Option<Content<'static>>> {
@@ -209,7 +209,9 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Transaction<'_, G> {
                 self.notified.insert(id.clone());
                 Ok(())
             }
-            Mutation::SetSettings(new) => self.set(*new, |tables, new| std::mem::replace(&mut tables.settings, new)),
+            Mutation::SetSettings(new) => {
+                self.set(new.clone(), |tables, new| std::mem::replace(&mut tables.settings, new))
+            }
             // Nobody can edit these tables by hand.
             Mutation::Recount => Ok(()),
             Mutation::Dismiss(owner) => self.set(false, move |tables, present| tables.set_owner(owner, present)),

@@ -5,7 +5,8 @@ use super::record::{NewRecord, Record, record};
 use crate::error::{Error, Result};
 use crate::model::{ContextId, Policy, Priority, time};
 use crate::repository::{
-    Content, ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Place, Row, RunningTurn, Settings,
+    Content, ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Pauses, Place, Row, RunningTurn,
+    Settings,
 };
 
 fn holder(record: &Record<'_>) -> Option<Holder> {
@@ -164,10 +165,11 @@ pub fn settings(record: Option<Record<'_>>) -> Result<(Settings, i64)> {
         retry_for: record.get("retry_for_ms").map(time::span).unwrap_or_default(),
     };
     let (trim_due, live) = (record.get("trim_due").unwrap_or_default(), policy.total_cap.and(unsigned(record, "live")));
-    Ok((Settings { policy, trim_due, live }, record.get("revision").unwrap_or_default()))
+    let pauses = Pauses::from_text(record.get("pauses"))?;
+    Ok((Settings { policy, trim_due, live, pauses }, record.get("revision").unwrap_or_default()))
 }
 
-pub fn new_settings(Settings { policy, trim_due, live }: &Settings) -> NewRecord<'_> {
+pub fn new_settings(Settings { policy, trim_due, live, pauses }: &Settings) -> NewRecord<'_> {
     record! {
         id: 1,
         ttl_ms: policy.ttl.map(time::millis),
@@ -178,6 +180,7 @@ pub fn new_settings(Settings { policy, trim_due, live }: &Settings) -> NewRecord
         retention_ms: time::millis(policy.retention),
         retry_for_ms: time::millis(policy.retry_for),
         trim_due: trim_due,
+        pauses: pauses.to_text(),
         live: live.map_or(-1, |live| live as i64),
     }
 }

@@ -153,7 +153,7 @@ impl ReadTx for Transaction<'_> {
         if self.settings.is_none() {
             self.load(&[], &[], &[])?;
         }
-        let (mut settings, _) = self.settings.unwrap_or_default();
+        let (mut settings, _) = self.settings.clone().unwrap_or_default();
         if settings.policy.total_cap.is_some() && settings.live.is_none() {
             // Two statements would miscount an input that another writer claims or releases between them.
             let sql = "SELECT count(*) FROM midturn_inputs WHERE state || priority::text \

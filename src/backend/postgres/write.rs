@@ -57,7 +57,7 @@ impl Transaction<'_> {
         let answer = self.one(
             "SELECT midturn_apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
             &[
-                &self.settings.map(|(_, revision)| revision),
+                &self.settings.as_ref().map(|(_, revision)| *revision),
                 &self.writer.map(|writer| writer.0),
                 &is_lazy,
                 &version,
@@ -135,7 +135,7 @@ impl WriteTx for Transaction<'_> {
                 self.set.changing(id);
                 self.notified.insert(id.clone());
             }
-            Mutation::SetSettings(settings) => self.new_settings = Some(*settings),
+            Mutation::SetSettings(settings) => self.new_settings = Some(settings.clone()),
             Mutation::Recount => {
                 let ids = "SELECT context_id FROM midturn_inputs UNION SELECT context_id FROM midturn_context_rows";
                 self.without_deadline(|this| this.execute(&format!("SELECT midturn_edited(ARRAY({ids}))")))?;
@@ -161,7 +161,12 @@ impl WriteTx for Transaction<'_> {
         self.on_session(|session| {
             session.link.set_deadline(None);
             work(&mut session.link.client);
-            match session.link.client.batch_execute(&format!("CLOSE midturn_fence; {AS_MIDTURN_EXPECTS}")) {
+            // A deferred constraint is checked here, where its failure can be told from the queue's own.
+            let close = format!("SET CONSTRAINTS ALL IMMEDIATE; CLOSE midturn_fence; {AS_MIDTURN_EXPECTS}");
+            match session.link.client.batch_execute(&close) {
+                Err(error) if error.code().is_some_and(|code| matches!(&code.code()[..2], "22" | "23" | "P0")) => {
+                    Err(Error::AckWith(Cause::new(error)))
+                }
                 Err(error) if error.code().is_some_and(|code| matches!(code.code(), "34000" | "25P02")) => {
                     Err(Error::AckWith(Cause::new("its SQL ended or aborted the transaction")))
                 }

@@ -12,8 +12,7 @@ use rusqlite::{Connection, ErrorCode, InterruptHandle};
 
 use super::connect::pragma;
 use super::errors::translate;
-use super::sql::run;
-use crate::error::Result;
+use crate::error::{Cause, Error, Result};
 use crate::sys::wal_hook;
 
 /// The WAL is checkpointed at this size. A file that grew to four times that is cut back.
@@ -50,7 +49,14 @@ impl Wal {
             stamp(connection)?;
         }
         // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
-        let pages = wal_hook::pages_after(|| run(connection, "COMMIT -- midturn", ()))?;
+        let pages = wal_hook::pages_after(|| {
+            let committed = connection.prepare_cached("COMMIT -- midturn").and_then(|mut commit| commit.execute(()));
+            committed.map_err(|error| match error.sqlite_error_code() {
+                // Only the caller's SQL has deferred constraints.
+                Some(ErrorCode::ConstraintViolation) => Error::AckWith(Cause::new(error)),
+                _ => translate(error),
+            })
+        })?;
         (self.pages, self.needs_stamp) = (pages.unwrap_or(self.pages), false);
         Ok(())
     }

@@ -107,8 +107,8 @@ pub fn a_poison_input_dies_alone(rig: &Rig) -> Result<()> {
 pub fn neighbours_survive_a_limit_of_two_failures(rig: &Rig) -> Result<()> {
     rig.queue.update_policy(|policy| policy.max_failures = 2)?;
     let poison = rig.put("poison a")?[0];
-    rig.claim()?.fail("first")?;
-    rig.claim()?.fail("bad\0input")?;
+    rig.claim()?.report_crash("first")?;
+    rig.claim()?.report_crash("bad\0input")?;
     assert_eq!(rig.queue.status(poison)?.and_then(|record| record.reason).as_deref(), Some("bad\u{fffd}input"));
     assert_eq!(acked(rig.claim()?)?, ["a"]);
     Ok(())

@@ -102,7 +102,7 @@ pub fn stats_count_states_and_contexts(rig: &Rig) -> Result<()> {
     let _turn = rig.next_turn()?;
     rig.clock.advance(MINUTE);
     rig.put("c!")?;
-    rig.queue.pause(&id("idle"))?;
+    rig.queue.pause(id("idle"))?;
     let stats = rig.queue.stats()?;
     assert_eq!(
         [State::Pending, State::Claimed, State::Expired, State::Dead].map(|state| stats.states[&state]),

@@ -7,7 +7,7 @@ use crate::{Change, Contexts, Error, Filter, Overflow, Policy, Priority, Removal
 
 pub fn with_defaults_input_outwaits_a_month_long_turn(rig: &Rig) -> Result<()> {
     assert_eq!(rig.queue.policy()?, Policy::default());
-    let mut turn = engage(&rig.queue, "first")?;
+    let turn = engage(&rig.queue, "first")?;
     turn.take_seed().ack()?;
     rig.put("patient")?;
     rig.clock.advance(31 * DAY);
@@ -149,7 +149,7 @@ pub fn history_is_pruned_after_its_retention(rig: &Rig) -> Result<()> {
     rig.queue.enqueue_all((0..600).map(|n| say(&format!("c{}", n % 7), "x").build()).collect::<Result<_>>()?)?;
     rig.clock.advance(30 * DAY);
     rig.queue.claim(&Filter::all(), Priority::Next)?.ack()?;
-    rig.queue.pause(&id("c0"))?;
+    rig.queue.pause(id("c0"))?;
     rig.clock.advance(7 * DAY - MINUTE);
     assert_eq!(rig.queue.reap()?.pruned, 0);
     rig.clock.advance(MINUTE);

@@ -15,10 +15,12 @@
 
 mod claims;
 mod control;
+mod failures;
 mod limits;
 mod queue;
 mod rig;
 mod steering;
+mod transactions;
 mod turns;
 
 use self::rig::Rig;
@@ -107,7 +109,6 @@ macro_rules! __contract_cases {
             input_during_a_turn_is_queued_and_seeds_the_next
             submit_and_finish_never_overlap_or_strand
             a_crashed_turn_is_resumed_before_waiting_input
-            a_turn_that_keeps_failing_backs_off_and_then_pauses
             a_submit_does_not_wait_out_a_back_off
             suspending_costs_nothing
             finish_takes_back_unsettled_claims
@@ -116,6 +117,7 @@ macro_rules! __contract_cases {
             one_busy_context_cannot_starve_500_others
             sequential_leftovers_get_a_turn_each
             a_debounce_waits_for_a_pause_up_to_its_bound
+            submit_and_finish_keep_the_context_until_a_debounce_has_passed
         ]
         steering: [
             a_command_is_a_turn_of_its_own_and_keeps_its_place
@@ -131,6 +133,32 @@ macro_rules! __contract_cases {
             discard_also_takes_what_the_stopped_turn_gives_back
             stopping_a_failed_turn_ends_its_back_off
             a_resumed_turn_never_becomes_a_command
+            a_stop_that_names_its_turn_spares_the_next
+            stop_pause_and_resume_take_a_prefix
+            a_wait_reports_now_input_once_and_a_wait_for_stop_never
+        ]
+        failures: [
+            chats_outlast_an_outage_by_themselves
+            a_failing_turn_backs_off_and_is_given_up_by_time
+            failed_claims_back_off_in_order_and_only_now_input_passes
+            an_input_is_dead_once_it_has_failed_often_and_long
+            abandoning_gives_up_at_once
+            only_the_chat_that_kills_the_process_is_given_up
+            only_the_claim_that_kills_the_process_dies
+            a_turn_that_makes_progress_outlives_any_number_of_restarts
+            a_seed_that_is_never_acked_backs_off
+            new_input_ends_a_back_off_and_a_command_gives_the_turn_up
+            stop_gives_up_a_suspended_turn_and_says_so
+            a_turn_that_is_owed_for_longer_than_the_ttl_is_given_up
+            a_clock_that_steps_back_lengthens_no_wait
+            a_turn_from_finish_that_was_never_used_counts_no_failure
+        ]
+        transactions: [
+            a_sub_agent_reports_exactly_once
+            a_commit_is_refused_once_its_turn_or_claim_is_lost
+            a_commit_that_is_refused_leaves_the_turn_held
+            finish_after_a_commit_that_finished_gives_the_next_turn
+            what_is_already_saved_is_skipped_by_uuid
         ]
     } };
 }

@@ -8,18 +8,19 @@ use uuid::Uuid;
 use crate::sync::lock;
 use crate::testing::{Faults, FaultyRepository, ManualClock};
 use crate::{
-    Admission, Change, Claim, ContextId, Event, Filter, InputBuilder, MessageQueueManager, Priority, QueuedInput,
-    Result, State, Turn, TurnOptions,
+    Admission, Change, Claim, ContextId, Contexts, Event, Filter, InputBuilder, MessageQueueManager, Priority,
+    QueuedInput, Result, State, Turn, TurnChange, TurnEvent, TurnOptions,
 };
 
 /// Long enough never to be reached unless something is wrong.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub const NOTHING: [&str; 0] = [];
 
 type Open<'a> = &'a dyn Fn() -> (FaultyRepository, Faults);
-type Log = Arc<Mutex<Vec<(Change, String)>>>;
+type Log = Arc<Mutex<(Vec<(Change, String)>, Vec<TurnEvent>)>>;
 
 /// One store. Its managers share a manual clock and a log of events, and have no reaper.
 pub struct Rig<'a> {
@@ -77,7 +78,22 @@ impl<'a> Rig<'a> {
 
     /// The events since the last call.
     pub fn events(&self) -> Vec<(Change, String)> {
-        std::mem::take(&mut lock(&self.log))
+        std::mem::take(&mut lock(&self.log).0)
+    }
+
+    /// The contexts in which a turn has had this change since the last call.
+    pub fn turns_that(&self, change: TurnChange) -> Vec<String> {
+        let events = std::mem::take(&mut lock(&self.log).1);
+        events.into_iter().filter(|event| event.change == change).map(|event| event.context.to_string()).collect()
+    }
+
+    /// Runs every turn that can begin, and gives each one's seed and steering.
+    pub fn answer_all(&self) -> Result<Vec<String>> {
+        let mut turns = Vec::new();
+        while let Some(turn) = self.queue.next_turn(Contexts::All, Duration::ZERO)? {
+            turns.extend(run_out(Some(turn))?);
+        }
+        Ok(turns)
     }
 
     /// The texts of one kind of event since the last call.
@@ -88,9 +104,11 @@ impl<'a> Rig<'a> {
 
 fn manager(open: Open<'_>, clock: &ManualClock, log: &Log, turns: TurnOptions) -> (MessageQueueManager, Faults) {
     let ((repository, faults), log) = (open(), log.clone());
-    let listener = move |event: &Event| lock(&log).push((event.change(), event.input().text().into()));
+    let turn_log = log.clone();
+    let on_turn = crate::on_turn(move |event| lock(&turn_log).1.push(event.clone()));
+    let listener = move |event: &Event| lock(&log).0.push((event.change(), event.input().text().into()));
     let builder = MessageQueueManager::builder().clock(clock.clone()).reap_every(None).turns(turns).listener(listener);
-    (builder.build(repository).expect("cannot open the store"), faults)
+    (builder.listener(on_turn).build(repository).expect("cannot open the store"), faults)
 }
 
 pub fn id(name: &str) -> ContextId {
@@ -128,7 +146,7 @@ pub fn engage(queue: &MessageQueueManager, text: &str) -> Result<Turn> {
 /// Runs a turn and those that follow it, and gives each one's seed and steering, joined by `+`.
 pub fn run_out(mut next: Option<Turn>) -> Result<Vec<String>> {
     let mut turns = Vec::new();
-    while let Some(mut turn) = next {
+    while let Some(turn) = next {
         turns.push([acked(turn.take_seed())?, acked(turn.steer()?)?].concat().join("+"));
         next = turn.finish()?;
     }

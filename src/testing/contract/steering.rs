@@ -12,7 +12,7 @@ pub fn a_command_is_a_turn_of_its_own_and_keeps_its_place(rig: &Rig) -> Result<(
 }
 
 pub fn only_now_steering_passes_a_command(rig: &Rig) -> Result<()> {
-    let mut turn = engage(&rig.queue, "first")?;
+    let turn = engage(&rig.queue, "first")?;
     turn.take_seed().ack()?;
     rig.put("a /clear b c! /urgent! d!")?;
     assert_eq!(acked(turn.steer()?)?, ["c!", "d!"]);
@@ -24,7 +24,7 @@ pub fn a_queued_restart_runs_once(rig: &Rig) -> Result<()> {
     for _ in 0..6 {
         rig.put("/restart after")?;
         let (agent, faults) = rig.other();
-        let mut turn = agent.next_turn(&rig.main, Duration::ZERO)?.expect("the command waits");
+        let turn = agent.next_turn(&rig.main, Duration::ZERO)?.expect("the command waits");
         assert!(turn.is_command());
         assert_eq!(acked(turn.take_seed())?, ["/restart"]);
         faults.crash();
@@ -53,7 +53,7 @@ pub fn later_input_leaves_only_when_asked_for(rig: &Rig) -> Result<()> {
 }
 
 pub fn the_signal_is_up_while_now_input_waits(rig: &Rig) -> Result<()> {
-    let mut turn = engage(&rig.queue, "first")?;
+    let turn = engage(&rig.queue, "first")?;
     turn.take_seed().ack()?;
     let signal = turn.signal();
     rig.put("a")?;
@@ -72,7 +72,7 @@ pub fn the_signal_is_up_while_now_input_waits(rig: &Rig) -> Result<()> {
 
 /// Presses Stop on a turn with two inputs behind it, and gives the turns that follow.
 fn stop_with(rig: &Rig, stop: Stop) -> Result<Vec<String>> {
-    let mut turn = engage(&rig.queue, "first")?;
+    let turn = engage(&rig.queue, "first")?;
     turn.take_seed().ack()?;
     rig.put("a b")?;
     assert!(rig.other().0.interrupt(&rig.main, stop)?);
@@ -106,7 +106,7 @@ pub fn after_stop_with_discard_each_input_is_removed(rig: &Rig) -> Result<()> {
 pub fn a_stopped_turn_is_not_resumed(rig: &Rig) -> Result<()> {
     for stops_first in [true, false] {
         let (agent, faults) = rig.other();
-        let mut turn = engage(&agent, "first")?;
+        let turn = engage(&agent, "first")?;
         turn.take_seed().ack()?;
         if !stops_first {
             faults.crash();
@@ -120,7 +120,7 @@ pub fn a_stopped_turn_is_not_resumed(rig: &Rig) -> Result<()> {
 }
 
 pub fn discard_also_takes_what_the_stopped_turn_gives_back(rig: &Rig) -> Result<()> {
-    let mut turn = engage(&rig.queue, "saved")?;
+    let turn = engage(&rig.queue, "saved")?;
     rig.put("unsaved")?;
     let steering = turn.steer()?;
     rig.queue.interrupt(&rig.main, Stop::Discard)?;
@@ -133,7 +133,7 @@ pub fn discard_also_takes_what_the_stopped_turn_gives_back(rig: &Rig) -> Result<
 }
 
 pub fn stopping_a_failed_turn_ends_its_back_off(rig: &Rig) -> Result<()> {
-    let mut turn = engage(&rig.queue, "first")?;
+    let turn = engage(&rig.queue, "first")?;
     turn.take_seed().ack()?;
     turn.fail("on purpose")?;
     rig.queue.interrupt(&rig.main, Stop::Keep)?;
@@ -144,9 +144,51 @@ pub fn stopping_a_failed_turn_ends_its_back_off(rig: &Rig) -> Result<()> {
 
 pub fn a_resumed_turn_never_becomes_a_command(rig: &Rig) -> Result<()> {
     engage(&rig.queue, "/clear")?.suspend(None)?;
-    let mut turn = engage(&rig.queue, "question!")?;
+    let turn = engage(&rig.queue, "question!")?;
     assert_eq!(acked(turn.take_seed())?, ["question!"]);
     turn.suspend(None)?;
     assert_eq!(run_out(rig.next_turn()?)?, ["", "/clear"]);
+    Ok(())
+}
+
+pub fn a_stop_that_names_its_turn_spares_the_next(rig: &Rig) -> Result<()> {
+    let turn = engage(&rig.queue, "first")?;
+    turn.take_seed().ack()?;
+    let named = rig.queue.enqueue(say("main", "second").build()?)?.turn().expect("a turn is running");
+    assert!(named == turn.id() && rig.queue.interrupt_turn(&rig.main, named.to_string().parse()?, Stop::Keep)?);
+    let next = turn.finish()?.expect("input waits");
+    rig.put("third")?;
+    assert!(!rig.queue.interrupt_turn(&rig.main, named, Stop::Discard)?);
+    assert_eq!((next.signal().check()?, run_out(Some(next))?), (None, vec!["second+third".into()]));
+    Ok(())
+}
+
+pub fn stop_pause_and_resume_take_a_prefix(rig: &Rig) -> Result<()> {
+    let (family, turn) = (Contexts::prefix("ma")?, engage(&rig.queue, "first")?);
+    turn.take_seed().ack()?;
+    rig.store(say("main/helper", "waiting"))?;
+    assert!(rig.queue.interrupt(&family, Stop::Pause)? && turn.signal().wait_for_stop(Duration::ZERO)?);
+    assert!(turn.finish()?.is_none());
+    ["main/new", "main/early", "other"].iter().try_for_each(|context| rig.store(say(context, context)).map(drop))?;
+    assert!(rig.other().0.begin_turn(&id("main/idle"))?.is_none());
+    rig.queue.resume(id("main/early"))?;
+    assert_eq!(rig.answer_all()?, ["other", "main/early"]);
+    rig.queue.resume(&family)?;
+    rig.store(say("main/last", "last"))?;
+    assert_eq!(rig.answer_all()?, ["waiting", "main/new", "last"]);
+    Ok(())
+}
+
+pub fn a_wait_reports_now_input_once_and_a_wait_for_stop_never(rig: &Rig) -> Result<()> {
+    let turn = engage(&rig.queue, "first")?;
+    for text in ["/urgent!", "now!"] {
+        rig.put(text)?;
+        assert!(!turn.signal().wait_for_stop(Duration::ZERO)?);
+        assert_eq!(
+            [turn.signal().wait(Duration::ZERO)?, turn.signal().wait(Duration::ZERO)?],
+            [Some(Interrupt::Urgent), None]
+        );
+        assert_eq!(turn.signal().check()?, Some(Interrupt::Urgent));
+    }
     Ok(())
 }

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::rig::*;
-use crate::{Admission, Contexts, Error, Leftovers, Result, TurnOptions};
+use crate::{Admission, Contexts, Error, Leftovers, Result, Turn, TurnOptions};
 
 pub fn input_during_a_turn_is_queued_and_seeds_the_next(rig: &Rig) -> Result<()> {
-    let mut turn = engage(&rig.queue, "first")?;
+    let turn = engage(&rig.queue, "first")?;
     assert_eq!(acked(turn.take_seed())?, ["first"]);
     let (other, _) = rig.other();
     for (depth, text) in [(1, "a"), (2, "b")] {
@@ -33,7 +33,7 @@ pub fn submit_and_finish_never_overlap_or_strand(rig: &Rig) -> Result<()> {
                     continue;
                 };
                 let mut next = Some(turn);
-                while let Some(mut turn) = next {
+                while let Some(turn) = next {
                     assert!(!is_running.swap(true, Ordering::SeqCst), "two turns at once");
                     answered += acked(turn.take_seed())?.len();
                     is_running.store(false, Ordering::SeqCst);
@@ -50,43 +50,20 @@ pub fn submit_and_finish_never_overlap_or_strand(rig: &Rig) -> Result<()> {
 pub fn a_crashed_turn_is_resumed_before_waiting_input(rig: &Rig) -> Result<()> {
     for (acks_seed, resumed_seed) in [(true, &[][..]), (false, &["question"][..])] {
         let (agent, faults) = rig.other();
-        let mut turn = engage(&agent, "question")?;
+        let turn = engage(&agent, "question")?;
         if acks_seed {
             turn.take_seed().ack()?;
         }
         rig.put("waiting!")?;
-        rig.clock.advance(MINUTE);
         faults.crash();
 
-        let mut turn = rig.queue.next_turn(Contexts::All, Duration::ZERO)?.expect("the turn is owed");
+        let turn = rig.queue.next_turn(Contexts::All, Duration::ZERO)?.expect("the turn is owed");
         assert!(turn.is_resumed());
         assert_eq!(acked(turn.take_seed())?, resumed_seed);
         let next = turn.finish()?;
         assert!(next.as_ref().is_some_and(|next| !next.is_resumed()));
         assert_eq!(run_out(next)?, ["waiting!"]);
     }
-    Ok(())
-}
-
-pub fn a_turn_that_keeps_failing_backs_off_and_then_pauses(rig: &Rig) -> Result<()> {
-    let mut turn = engage(&rig.queue, "question")?;
-    turn.take_seed().ack()?;
-    rig.put("a b")?;
-    for seconds in [1, 2, 4, 8] {
-        drop(turn);
-        rig.clock.advance(Duration::from_millis(seconds * 1000 - 1));
-        assert!(rig.next_turn()?.is_none());
-        rig.clock.advance(Duration::from_millis(1));
-        turn = rig.next_turn()?.expect("the back-off is over");
-    }
-    turn.fail("the model is down")?;
-    rig.clock.advance(DAY);
-    assert!(rig.next_turn()?.is_none());
-    let paused = rig.queue.stats()?.contexts.remove(0).pause_reason;
-    assert_eq!(paused.as_deref(), Some("5 turns failed in a row: the model is down"));
-    assert_eq!(rig.waiting()?, ["a", "b"]);
-    rig.queue.resume(&rig.main)?;
-    assert_eq!(run_out(rig.next_turn()?)?, ["a+b"]);
     Ok(())
 }
 
@@ -113,8 +90,9 @@ pub fn suspending_costs_nothing(rig: &Rig) -> Result<()> {
 }
 
 pub fn finish_takes_back_unsettled_claims(rig: &Rig) -> Result<()> {
-    let mut turn = engage(&rig.queue, "a")?;
-    rig.put("b")?;
+    let turn = engage(&rig.queue, "first")?;
+    turn.take_seed().ack()?;
+    rig.put("a b")?;
     let steering = turn.steer()?;
     let next = turn.finish()?;
     assert!(matches!(steering.ack(), Err(Error::ClaimLost)));
@@ -123,7 +101,7 @@ pub fn finish_takes_back_unsettled_claims(rig: &Rig) -> Result<()> {
 }
 
 pub fn release_takes_the_turn_from_a_hung_agent(rig: &Rig) -> Result<()> {
-    let mut hung = engage(&rig.queue, "a")?;
+    let hung = engage(&rig.queue, "a")?;
     let released = rig.other().0.release(&rig.main)?;
     assert_eq!((released.inputs, released.turn), (1, true));
     let next = rig.next_turn()?;
@@ -152,7 +130,7 @@ pub fn one_busy_context_cannot_starve_500_others(rig: &Rig) -> Result<()> {
     rig.queue.enqueue_all((0..500).map(|n| say(&format!("quiet-{n}"), "x").build()).collect::<Result<_>>()?)?;
     let (mut served, mut next) = (BTreeSet::new(), None);
     for _ in 0..501 {
-        let mut turn = match next {
+        let turn = match next {
             Some(turn) => turn,
             None => rig.queue.next_turn(Contexts::All, Duration::ZERO)?.expect("there is work"),
         };
@@ -190,5 +168,33 @@ pub fn a_debounce_waits_for_a_pause_up_to_its_bound(rig: &Rig) -> Result<()> {
     }
     rig.put("h i!")?;
     assert_eq!(next()?, ["i!+h"]);
+    Ok(())
+}
+
+pub fn submit_and_finish_keep_the_context_until_a_debounce_has_passed(rig: &Rig) -> Result<()> {
+    let queue = rig.with_turns(TurnOptions::default().debounce(Duration::from_millis(20), MINUTE));
+    // Only the clock ends the wait, and it moves only once the context is held with no turn in it.
+    let meanwhile = |text: &str, wait: &(dyn Fn() -> Result<Turn> + Sync)| {
+        std::thread::scope(|scope| {
+            let waiter = scope.spawn(wait);
+            while !rig
+                .queue
+                .stats()?
+                .contexts
+                .iter()
+                .any(|context| context.turn_since.is_some() && context.turn.is_none())
+            {
+                assert!(!waiter.is_finished(), "it did not wait");
+            }
+            assert!(matches!(rig.queue.submit(say("main", text).build()?)?, Admission::Queued(_)));
+            rig.clock.advance(SECOND);
+            waiter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    };
+    let turn = meanwhile("b", &|| engage(&queue, "a"))?;
+    assert_eq!(acked(turn.take_seed())?, ["a", "b"]);
+    rig.put("c")?;
+    let next = meanwhile("d", &|| Ok(turn.clone().finish()?.expect("input waits")))?;
+    assert_eq!(run_out(Some(next))?, ["c+d"]);
     Ok(())
 }

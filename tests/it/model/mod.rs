@@ -1,6 +1,7 @@
-//! Random sequences of every operation, through two owners of one file, against a model that shares
+//! Random sequences of every operation, through two owners of one store, against a model that shares
 //! no code with the queue. A failure is shrunk, and printed with its seed.
 
+mod ops;
 mod oracle;
 
 use std::sync::{Arc, Mutex};
@@ -9,98 +10,23 @@ use std::time::Duration;
 use midturn::rusqlite::Connection;
 use midturn::testing::{Faults, FaultyRepository, ManualClock};
 use midturn::{
-    Admission, Change, Claim, Contexts, Edit, Error, Event, Filter, MessageQueueManager, Overflow, Priority,
-    QueuedInput, SqliteRepository, State, Stop, Turn, Uuid,
+    Admission, Change, Claim, Contexts, Durability, Edit, Error, Event, Filter, InMemoryRepository,
+    MessageQueueManager, Overflow, PostgresRepository, Priority, QueuedInput, SqliteRepository, State, Turn,
+    TurnChange, TurnId, Uuid,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use self::oracle::{Held, Limits, Model, New, Pick, Verdict};
+use self::ops::{Op, op};
+use self::oracle::{Begun, Ending, Held, Model, New, Verdict};
 use crate::support::*;
 
 const CONTEXTS: [&str; 2] = ["a", "b"];
 
-/// Numbers that name an input, a claim or a turn are taken modulo how many there are.
-#[derive(Debug, Clone)]
-enum Op {
-    Enqueue(Vec<New>),
-    Retry(usize),
-    Claim(Pick),
-    Drain(Pick),
-    Recall(Pick),
-    Settle(usize, Verdict, bool),
-    Remove(usize),
-    Edit(usize, u8),
-    Requeue(usize),
-    Clear(usize),
-    Pause(usize),
-    Resume(usize),
-    Release(usize),
-    Policy(Limits),
-    Reap,
-    Purge(State),
-    Clock(i64),
-    Crash,
-    Submit(New),
-    NextTurn(usize),
-    Steer(usize),
-    Finish(usize),
-    Suspend(usize, u64),
-    FailTurn(usize),
-    Interrupt(usize, Stop),
-}
-
-fn op() -> impl Strategy<Value = Op> {
-    use prop::option::weighted;
-    use prop::sample::select;
-
-    let (context, any) = (|| 0..CONTEXTS.len(), || 0..60usize);
-    let new = || {
-        (context(), 0..3u8, weighted(0.2, 1..20u64), prop::bool::weighted(0.15))
-            .prop_map(|(context, priority, ttl, is_command)| New { context, priority, ttl, is_command })
-    };
-    let pick = || {
-        (weighted(0.7, context()), 0..3u8, 1..6usize, prop::bool::weighted(0.2))
-            .prop_map(|(context, max_priority, limit, only_even)| Pick { context, max_priority, limit, only_even })
-    };
-    let limits =
-        (weighted(0.3, 1..20u64), weighted(0.5, 1..5u64), weighted(0.3, 1..7u64), prop::bool::ANY, 1..5u32, 0..40u64)
-            .prop_map(|(ttl, cap, total_cap, evicts, max_failures, retention)| Limits {
-                ttl,
-                cap,
-                total_cap,
-                evicts,
-                max_failures,
-                retention,
-            });
-    let verdict = select(&[Verdict::Ack, Verdict::Release, Verdict::Fail][..]);
-    prop_oneof![
-        10 => prop::collection::vec(new(), 1..4).prop_map(Op::Enqueue),
-        1 => any().prop_map(Op::Retry),
-        6 => pick().prop_map(Op::Claim),
-        1 => pick().prop_map(Op::Drain),
-        1 => pick().prop_map(Op::Recall),
-        10 => (any(), verdict, prop::bool::ANY).prop_map(|(claim, verdict, with_sql)| Op::Settle(claim, verdict, with_sql)),
-        1 => any().prop_map(Op::Remove),
-        2 => (any(), 0..3u8).prop_map(|(input, priority)| Op::Edit(input, priority)),
-        3 => any().prop_map(Op::Requeue),
-        1 => context().prop_map(Op::Clear),
-        1 => context().prop_map(Op::Pause),
-        2 => context().prop_map(Op::Resume),
-        1 => context().prop_map(Op::Release),
-        2 => limits.prop_map(Op::Policy),
-        3 => Just(Op::Reap),
-        1 => select(&State::ALL[2..]).prop_map(Op::Purge),
-        5 => (-8..15i64).prop_map(Op::Clock),
-        3 => Just(Op::Crash),
-        3 => new().prop_map(Op::Submit),
-        4 => context().prop_map(Op::NextTurn),
-        3 => any().prop_map(Op::Steer),
-        3 => any().prop_map(Op::Finish),
-        1 => (any(), 0..5u64).prop_map(|(turn, delay)| Op::Suspend(turn, delay)),
-        2 => any().prop_map(Op::FailTurn),
-        1 => (context(), select(&[Stop::Keep, Stop::Pause, Stop::Discard][..])).prop_map(|(context, stop)| Op::Interrupt(context, stop)),
-    ]
+enum Store {
+    Memory(InMemoryRepository),
+    File(Place),
+    Postgres(String),
 }
 
 /// The real queue beside the model. An input's uuid is its number in the model.
@@ -108,10 +34,13 @@ struct World {
     model: Model,
     clock: ManualClock,
     events: Arc<Mutex<Vec<(usize, State)>>>,
+    turns_given_up: Arc<Mutex<usize>>,
+    /// The context of each turn that there has been, and its id in the model and in the queue.
+    turn_ids: Vec<(usize, usize, TurnId)>,
     claims: Vec<(usize, Claim, Held)>,
     turns: Vec<(usize, Turn, usize, usize)>,
     owners: Vec<(MessageQueueManager, Faults)>,
-    place: Place,
+    store: Store,
 }
 
 fn uuid(number: usize) -> Uuid {
@@ -148,31 +77,32 @@ fn take<T>(all: &mut Vec<T>, which: usize) -> Option<T> {
 }
 
 impl World {
-    fn new() -> Self {
-        let (model, clock, events) = Default::default();
-        let mut world =
-            Self { model, clock, events, claims: vec![], turns: vec![], owners: vec![], place: Place::new() };
+    fn new(store: Store) -> Self {
+        let (model, clock, events, turns_given_up, claims, turns, turn_ids, owners) = Default::default();
+        let mut world = Self { model, clock, events, turns_given_up, claims, turns, turn_ids, owners, store };
         world.owners = vec![world.open(), world.open()];
         world
     }
 
     fn open(&self) -> (MessageQueueManager, Faults) {
-        let file = SqliteRepository::options().durability(midturn::Durability::Relaxed).open(&self.place.file).unwrap();
-        let ((repository, faults), events) = (FaultyRepository::new(file), self.events.clone());
-        let listener = move |event: &Event| {
+        let (repository, faults) = match &self.store {
+            Store::Memory(store) => FaultyRepository::new(store.reopen()),
+            Store::File(place) => FaultyRepository::new(
+                SqliteRepository::options().durability(Durability::Relaxed).open(&place.file).unwrap(),
+            ),
+            Store::Postgres(url) => FaultyRepository::new(PostgresRepository::connect(url).unwrap()),
+        };
+        let (events, given_up) = (self.events.clone(), self.turns_given_up.clone());
+        let builder = MessageQueueManager::builder().clock(self.clock.clone()).reap_every(None);
+        let builder = builder.listener(move |event: &Event| {
             if let Change::Removed(removal) = event.change() {
                 events.lock().unwrap().push((number(event.input()), removal.state()));
             }
-        };
-        (
-            MessageQueueManager::builder()
-                .clock(self.clock.clone())
-                .reap_every(None)
-                .listener(listener)
-                .build(repository)
-                .unwrap(),
-            faults,
-        )
+        });
+        let on_turn = midturn::on_turn(move |event| {
+            *given_up.lock().unwrap() += usize::from(event.change == TurnChange::GivenUp)
+        });
+        (builder.listener(on_turn).build(repository).unwrap(), faults)
     }
 
     fn keep_claim(&mut self, owner: usize, claim: Claim, expected: Held) {
@@ -180,11 +110,13 @@ impl World {
         self.claims.extend((!claim.is_empty()).then_some((owner, claim, expected)));
     }
 
-    fn keep_turn(&mut self, owner: usize, context: usize, turn: Option<Turn>, expected: Option<(usize, bool, Held)>) {
-        assert_eq!(turn.as_ref().map(Turn::is_resumed), expected.as_ref().map(|(_, is_resumed, _)| *is_resumed));
-        if let Some((mut turn, (token, _, seed))) = turn.zip(expected) {
-            self.keep_claim(owner, turn.take_seed(), seed);
-            self.turns.push((owner, turn, context, token));
+    fn keep_turn(&mut self, owner: usize, context: usize, turn: Option<Turn>, expected: Option<Begun>) {
+        assert_eq!(turn.as_ref().map(Turn::is_resumed), expected.as_ref().map(|begun| begun.is_resumed));
+        if let Some((turn, begun)) = turn.zip(expected) {
+            assert!(self.turn_ids.iter().all(|&(_, id, real)| (id == begun.id) == (real == turn.id())));
+            self.turn_ids.push((context, begun.id, turn.id()));
+            self.keep_claim(owner, turn.take_seed(), begun.seed);
+            self.turns.push((owner, turn, context, begun.token));
         }
     }
 
@@ -226,10 +158,14 @@ impl World {
             Op::Settle(which, verdict, with_sql) => {
                 if let Some((_, claim, held)) = take(&mut self.claims, which) {
                     let result = match verdict {
-                        Verdict::Ack if with_sql => claim.ack_with(|db: &mut Connection| db.execute_batch("SELECT 1")),
+                        Verdict::Ack if with_sql && matches!(self.store, Store::File(_)) => {
+                            claim.ack_with(|db: &mut Connection| db.execute_batch("SELECT 1"))
+                        }
                         Verdict::Ack => claim.ack(),
                         Verdict::Release => claim.release(),
                         Verdict::Fail => claim.fail("on purpose"),
+                        Verdict::Crash => claim.report_crash("on purpose"),
+                        Verdict::Abandon => claim.abandon("on purpose"),
                     };
                     assert_eq!(worked(result), model.settle(&held, verdict));
                 }
@@ -248,17 +184,18 @@ impl World {
                 assert_eq!(queue.clear(&context_id(context))? as usize, model.clear(context))
             }
             Op::Pause(context) => {
-                queue.pause(&context_id(context)).map(|()| model.contexts[context].is_paused = true)?
+                queue.pause(context_id(context)).map(|()| model.contexts[context].is_paused = true)?
             }
-            Op::Resume(context) => queue.resume(&context_id(context)).map(|()| model.resume(context))?,
+            Op::Resume(context) => queue.resume(context_id(context)).map(|()| model.resume(context))?,
             Op::Release(context) => queue.release(&context_id(context)).map(|_| model.release(context))?,
             Op::Policy(limits) => {
-                model.limits = limits;
+                model.is_trim_due |= std::mem::replace(&mut model.limits, limits) != limits;
                 queue.update_policy(|policy| {
                     (policy.ttl, policy.retention) =
                         (limits.ttl.map(Duration::from_secs), Duration::from_secs(limits.retention));
                     (policy.cap, policy.total_cap, policy.max_failures) =
                         (limits.cap, limits.total_cap, limits.max_failures);
+                    policy.retry_for = Duration::from_secs(limits.retry_for);
                     policy.overflow = if limits.evicts { Overflow::DropOldest } else { Overflow::Reject };
                 })?;
             }
@@ -268,6 +205,10 @@ impl World {
                 model.now += seconds;
                 let step = if seconds < 0 { ManualClock::rewind } else { ManualClock::advance };
                 step(&self.clock, Duration::from_secs(seconds.unsigned_abs()));
+                // The reaper lifts for good the delays that a step back has ended.
+                if seconds < 0 {
+                    queue.reap().map(|_| model.reap())?;
+                }
             }
             Op::Crash => {
                 model.crash(owner);
@@ -292,13 +233,21 @@ impl World {
                 let expected = model.begin(owner, context, true);
                 self.keep_turn(owner, context, queue.next_turn(named, Duration::ZERO)?, expected);
             }
-            Op::Steer(which) | Op::Finish(which) | Op::Suspend(which, _) | Op::FailTurn(which) => {
+            Op::Steer(which) | Op::Finish(which) | Op::End(which, _) | Op::Commit(which, _) => {
                 if let Some((owner, turn, context, token)) = take(&mut self.turns, which) {
                     self.apply_to_turn(op, owner, turn, context, token)?;
                 }
             }
             Op::Interrupt(context, stop) => {
-                assert_eq!(queue.interrupt(&context_id(context), stop)?, model.interrupt(context, stop))
+                assert_eq!(queue.interrupt(context_id(context), stop)?, model.interrupt(context, None, stop))
+            }
+            Op::InterruptTurn(which, stop) => {
+                if let Some((context, id, real)) = take(&mut self.turn_ids.clone(), which) {
+                    assert_eq!(
+                        queue.interrupt_turn(&context_id(context), real, stop)?,
+                        model.interrupt(context, Some(id), stop)
+                    );
+                }
             }
         }
         Ok(())
@@ -308,7 +257,7 @@ impl World {
         &mut self,
         op: &Op,
         owner: usize,
-        mut turn: Turn,
+        turn: Turn,
         context: usize,
         token: usize,
     ) -> midturn::Result<()> {
@@ -323,10 +272,30 @@ impl World {
                 self.keep_claim(owner, turn.steer()?, expected);
                 self.turns.push((owner, turn, context, token));
             }
-            Op::Suspend(_, delay) => {
-                turn.suspend(Some(Duration::from_secs(delay))).map(|()| model.suspend(context, delay))?
+            Op::End(_, ending) => {
+                model.end(context, ending);
+                match ending {
+                    Ending::Suspend(delay) => turn.suspend(Some(Duration::from_secs(delay))),
+                    Ending::Abandon => turn.abandon("on purpose"),
+                    _ => turn.fail("on purpose"),
+                }?
             }
-            Op::FailTurn(_) => turn.fail("on purpose").map(|()| model.fail_turn(context))?,
+            Op::Commit(_, which) => {
+                let own = self.claims.iter().enumerate().filter(|(_, (holder, ..))| *holder == owner).map(|(at, _)| at);
+                let at = take(&mut own.collect(), which);
+                let (claim, held) =
+                    at.map(|at| self.claims.remove(at)).map_or((turn.take_seed(), Vec::new()), |it| (it.1, it.2));
+                let mut after = model.clone();
+                let works = after.settle(&held, Verdict::Ack) && !after.has_ignored_seed(context);
+                assert_eq!(turn.transaction().ack(claim).finish().commit().is_ok(), works);
+                if works {
+                    *model = after;
+                    model.end(context, Ending::Finish);
+                } else {
+                    model.settle(&held, Verdict::Release);
+                    self.turns.push((owner, turn, context, token));
+                }
+            }
             _ => {
                 let expected = model.finish(context);
                 self.keep_turn(owner, context, turn.finish()?, expected);
@@ -355,13 +324,13 @@ impl World {
         let mut told = [std::mem::take(&mut *self.events.lock().unwrap()), std::mem::take(&mut model.removed)];
         told.iter_mut().for_each(|events| events.sort());
         assert_eq!(told[0], told[1]);
+        assert_eq!(*self.turns_given_up.lock().unwrap(), model.turns_given_up);
         Ok(())
     }
 }
 
-#[test]
-fn the_queue_does_what_the_model_does() {
-    let (cases, seed) = (setting("MIDTURN_MODEL_CASES", 200) as u32, setting("MIDTURN_SEED", 1));
+fn does_what_the_model_does(cases: u64, new_store: impl Fn() -> Store) {
+    let (cases, seed) = (setting("MIDTURN_MODEL_CASES", cases) as u32, setting("MIDTURN_SEED", 1));
     let config = Config {
         cases,
         rng_seed: RngSeed::Fixed(seed),
@@ -370,7 +339,7 @@ fn the_queue_does_what_the_model_does() {
         ..Config::default()
     };
     let result = TestRunner::new(config).run(&prop::collection::vec((0..2usize, op()), 1..120), |ops| {
-        let mut world = World::new();
+        let mut world = World::new(new_store());
         for (owner, op) in &ops {
             world.apply(*owner, op).and_then(|()| world.compare(1 - owner))?;
         }
@@ -378,4 +347,24 @@ fn the_queue_does_what_the_model_does() {
         Ok(())
     });
     result.unwrap_or_else(|failure| panic!("with seed {seed}: {failure}"));
+}
+
+#[test]
+fn in_memory() {
+    does_what_the_model_does(500, || Store::Memory(InMemoryRepository::new()));
+}
+
+#[test]
+fn on_sqlite() {
+    does_what_the_model_does(150, || Store::File(Place::new()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn on_postgres() {
+    let server = Server::start();
+    does_what_the_model_does(10, || {
+        server.client().batch_execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public").unwrap();
+        Store::Postgres(server.url())
+    });
 }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use crate::error::Result;
 use crate::model::{ContextId, Policy, Priority, State, time};
 use crate::repository::{
-    ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Place, Row, RunningTurn, Settings,
+    ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Pauses, Place, Row, RunningTurn, Settings,
 };
 
 /// A query of `midturn_inputs AS i` whose rows [`row`] reads.
@@ -44,7 +44,7 @@ pub(super) use select_contexts;
 pub const SELECT_SETTINGS: &str = "\
     SELECT version, ttl_ms, cap, total_cap, overflow, max_failures, retention_ms, retry_for_ms, is_trim_due, \
     CASE WHEN total_cap IS NULL THEN NULL WHEN live >= 0 THEN live \
-    ELSE (SELECT count(*) FROM midturn_inputs WHERE state = 'pending' OR state = 'claimed') END, \
+    ELSE (SELECT count(*) FROM midturn_inputs WHERE state = 'pending' OR state = 'claimed') END, pauses, \
     max(deleted_sequence, coalesce((SELECT max(sequence) FROM midturn_inputs), 0)) \
     FROM midturn_settings, midturn_schema";
 
@@ -173,7 +173,9 @@ pub fn settings(row: &rusqlite::Row<'_>) -> Option<(u32, Settings, u64)> {
         retention: time::span(columns.get()),
         retry_for: time::span(columns.get()),
     };
-    let settings = Settings { policy, trim_due: columns.get(), live: columns.unsigned() };
+    let (trim_due, live) = (columns.get(), columns.unsigned());
+    let pauses = Pauses::from_text(columns.get::<Option<String>>().as_deref()).ok()?;
+    let settings = Settings { policy, trim_due, live, pauses };
     let last_sequence = columns.unsigned()?;
     (!columns.damaged && policy.check().is_ok()).then_some((version, settings, last_sequence))
 }

@@ -200,9 +200,9 @@ fn set_control(connection: &Connection, id: &ContextId, control: &Control) -> Re
     run(connection, sql, values)
 }
 
-fn set_settings(connection: &Connection, Settings { policy, trim_due, live }: &Settings) -> Result<usize> {
+fn set_settings(connection: &Connection, Settings { policy, trim_due, live, pauses }: &Settings) -> Result<usize> {
     let sql = "UPDATE midturn_settings SET ttl_ms = ?, cap = ?, total_cap = ?, overflow = ?, max_failures = ?, \
-               retention_ms = ?, retry_for_ms = ?, is_trim_due = ?, live = ?";
+               retention_ms = ?, retry_for_ms = ?, is_trim_due = ?, live = ?, pauses = ?";
     let values = (
         policy.ttl.map(time::millis),
         policy.cap.map(|cap| cap as i64),
@@ -213,6 +213,7 @@ fn set_settings(connection: &Connection, Settings { policy, trim_due, live }: &S
         time::millis(policy.retry_for),
         trim_due,
         live.map_or(-1, |live| live as i64),
+        pauses.to_text(),
     );
     run(connection, sql, values)
 }

@@ -1,0 +1,211 @@
+//! Errors, crashes and giving up.
+
+use std::time::Duration;
+
+use super::rig::*;
+use crate::{Change, Clock, Contexts, Filter, Priority, Removal, Result, State, Stop, TurnChange, WaitReason};
+
+/// Takes every turn that can begin, and fails it. Gives how many there were.
+fn fail_all(rig: &Rig) -> Result<usize> {
+    let turns = std::iter::from_fn(|| rig.queue.next_turn(Contexts::All, Duration::ZERO).transpose());
+    let turns = turns.collect::<Result<Vec<_>>>()?;
+    let count = turns.len();
+    turns.into_iter().try_for_each(|turn| turn.fail("503")).map(|()| count)
+}
+
+pub fn chats_outlast_an_outage_by_themselves(rig: &Rig) -> Result<()> {
+    (0..20).try_for_each(|chat| rig.store(say(&chat.to_string(), "question")).map(drop))?;
+    for _ in 0..10 {
+        assert_eq!((fail_all(rig)?, fail_all(rig)?), (20, 0));
+        rig.clock.advance(MINUTE);
+    }
+    assert_eq!(rig.answer_all()?, ["question"; 20]);
+    Ok(())
+}
+
+pub fn a_failing_turn_backs_off_and_is_given_up_by_time(rig: &Rig) -> Result<()> {
+    rig.queue.update_policy(|policy| policy.retry_for = 4 * MINUTE)?;
+    let (uuid, start) = (rig.put("question")?[0], rig.clock.now());
+    let first = rig.next_turn()?.expect("input waits").id();
+    for seconds in [1, 2, 4, 8, 16, 32, 60, 60, 60] {
+        let until = rig.clock.now() + seconds * SECOND;
+        assert_eq!(rig.queue.stats()?.contexts[0].wait_reason, Some(WaitReason::BackingOff { until }));
+        rig.clock.advance(seconds * SECOND - Duration::from_millis(1));
+        assert!(rig.next_turn()?.is_none() && rig.turns_that(TurnChange::GivenUp).is_empty());
+        rig.clock.advance(Duration::from_millis(1));
+        let turn = rig.next_turn()?.expect("the back-off is over");
+        assert_eq!((turn.id(), turn.owed_since()), (first, start));
+        turn.fail("the model is down")?;
+    }
+    assert_eq!(rig.turns_that(TurnChange::GivenUp), ["main"]);
+    let record = rig.queue.status(uuid)?.expect("it is kept");
+    assert_eq!((record.state, record.reason.as_deref()), (State::Dead, Some("the model is down")));
+    assert_eq!(run_out(Some(engage(&rig.queue, "next")?))?, ["next"]);
+    Ok(())
+}
+
+pub fn failed_claims_back_off_in_order_and_only_now_input_passes(rig: &Rig) -> Result<()> {
+    let words = Vec::from_iter((0..100).map(|number| number.to_string()));
+    rig.put(&words.join(" "))?;
+    for _ in 0..20 {
+        rig.claim()?.fail("503")?;
+        assert!(rig.claim()?.is_empty() && rig.queue.claim(&Filter::all(), Priority::Next)?.is_empty());
+        rig.clock.advance(MINUTE);
+    }
+    rig.claim()?.fail("503")?;
+    let receipt = rig.queue.enqueue(say("main", "later").build()?)?;
+    assert_eq!(receipt.wait_reason(), Some(WaitReason::BackingOff { until: rig.clock.now() + MINUTE }));
+    rig.put("urgent!")?;
+    rig.store(say("sub", "elsewhere"))?;
+    assert_eq!(acked(rig.queue.claim(&Filter::all(), Priority::Next)?)?, ["urgent!", "elsewhere"]);
+
+    rig.clock.advance(MINUTE);
+    let delivered = (0..=100).map(|_| acked(rig.claim()?)).collect::<Result<Vec<_>>>()?.concat();
+    assert_eq!(delivered, [words, vec!["later".into()]].concat());
+    Ok(())
+}
+
+pub fn an_input_is_dead_once_it_has_failed_often_and_long(rig: &Rig) -> Result<()> {
+    let uuid = rig.put("bad good")?[0];
+    for (failures, pause) in [(4, DAY), (1, MINUTE)] {
+        assert_eq!(rig.state(uuid)?, Some(State::Pending));
+        (0..failures).try_for_each(|_| rig.claim()?.fail("400").map(|()| rig.clock.advance(pause)))?;
+    }
+    assert_eq!(rig.heard(Change::Removed(Removal::Dead)), ["bad"]);
+    assert_eq!(acked(rig.claim()?)?, ["good"]);
+    Ok(())
+}
+
+pub fn abandoning_gives_up_at_once(rig: &Rig) -> Result<()> {
+    rig.put("claimed")?;
+    rig.claim()?.abandon("never")?;
+    let turn = engage(&rig.queue, "seed")?;
+    rig.put("waiting")?;
+    turn.abandon("never")?;
+    assert_eq!(rig.heard(Change::Removed(Removal::Dead)), ["claimed", "seed"]);
+    assert_eq!(rig.answer_all()?, ["waiting"]);
+    Ok(())
+}
+
+pub fn only_the_chat_that_kills_the_process_is_given_up(rig: &Rig) -> Result<()> {
+    for max_failures in [5, 2, 1] {
+        rig.queue.update_policy(|policy| policy.max_failures = max_failures)?;
+        "a b c poison d e f g".split(' ').try_for_each(|chat| rig.store(say(chat, chat)).map(drop))?;
+        let mut answered = Vec::new();
+        for _ in 0..20 {
+            let (agent, faults) = rig.other();
+            let turns = std::iter::from_fn(|| agent.next_turn(Contexts::All, Duration::ZERO).transpose());
+            let turns = turns.collect::<Result<Vec<_>>>()?;
+            if turns.iter().any(|turn| turn.context().as_str() == "poison") {
+                faults.crash();
+            }
+            turns.into_iter().for_each(|turn| answered.extend(run_out(Some(turn)).into_iter().flatten()));
+        }
+        answered.sort();
+        assert_eq!(
+            (answered.concat(), rig.turns_that(TurnChange::GivenUp).concat()),
+            ("abcdefg".into(), "poison".into())
+        );
+        rig.store(say("poison", "next"))?;
+        assert_eq!(rig.answer_all()?, ["next"]);
+    }
+    Ok(())
+}
+
+pub fn only_the_claim_that_kills_the_process_dies(rig: &Rig) -> Result<()> {
+    let contexts = ["a", "poison", "b"];
+    contexts.iter().try_for_each(|context| rig.store(say(context, context)).map(drop))?;
+    for _ in 0..10 {
+        let (consumer, faults) = rig.other();
+        let claims = contexts.map(|context| consumer.claim(&Filter::context(&id(context)), Priority::Next));
+        if claims[1].as_ref().is_ok_and(|claim| !claim.is_empty()) {
+            faults.crash();
+        }
+        claims.into_iter().for_each(|claim| drop(claim.and_then(acked)));
+    }
+    assert_eq!((rig.heard(Change::Removed(Removal::Dead)), rig.waiting()?), (vec!["poison".into()], vec![]));
+    Ok(())
+}
+
+pub fn a_turn_that_makes_progress_outlives_any_number_of_restarts(rig: &Rig) -> Result<()> {
+    for restart in 0..12 {
+        rig.put("more")?;
+        let (agent, faults) = rig.other();
+        let turn = agent.next_turn(&rig.main, Duration::ZERO)?.expect("it is offered at once");
+        assert_eq!(turn.is_resumed(), restart > 0);
+        assert_eq!([acked(turn.take_seed())?, acked(turn.steer()?)?].concat(), ["more"]);
+        faults.crash();
+    }
+    Ok(())
+}
+
+pub fn a_seed_that_is_never_acked_backs_off(rig: &Rig) -> Result<()> {
+    assert!(engage(&rig.queue, "ignored")?.finish()?.is_none() && rig.next_turn()?.is_none());
+    rig.clock.advance(SECOND);
+    assert_eq!(run_out(rig.next_turn()?)?, ["ignored"]);
+    Ok(())
+}
+
+pub fn new_input_ends_a_back_off_and_a_command_gives_the_turn_up(rig: &Rig) -> Result<()> {
+    engage(&rig.queue, "refused")?.fail("400")?;
+    rig.put("hello?")?;
+    assert_eq!(fail_all(rig)?, 0);
+    rig.put("again")?;
+    assert_eq!(fail_all(rig)?, 1);
+    rig.put("/clear")?;
+    assert_eq!(rig.heard(Change::Removed(Removal::Dead)), ["refused"]);
+
+    // A command that comes during the attempt gets through too.
+    assert_eq!((fail_all(rig)?, rig.heard(Change::Removed(Removal::Dead))), (1, vec!["again".into()]));
+    assert_eq!(rig.answer_all()?, ["/clear"]);
+    Ok(())
+}
+
+pub fn stop_gives_up_a_suspended_turn_and_says_so(rig: &Rig) -> Result<()> {
+    engage(&rig.queue, "question")?.suspend(Some(10 * MINUTE))?;
+    let reason = Some(WaitReason::Suspended { until: rig.clock.now() + 10 * MINUTE });
+    assert_eq!(rig.queue.enqueue(say("main", "next").build()?)?.wait_reason(), reason);
+    assert_eq!(rig.queue.stats()?.contexts[0].wait_reason, reason);
+    assert!(rig.queue.interrupt(&rig.main, Stop::Keep)? && !rig.queue.interrupt(&rig.main, Stop::Keep)?);
+    assert_eq!((rig.turns_that(TurnChange::GivenUp), rig.answer_all()?), (vec!["main".into()], vec!["next".into()]));
+    Ok(())
+}
+
+pub fn a_turn_that_is_owed_for_longer_than_the_ttl_is_given_up(rig: &Rig) -> Result<()> {
+    rig.queue.update_policy(|policy| policy.ttl = Some(30 * MINUTE))?;
+    for (delay, pause) in [(None, 16 * DAY), (Some(DAY), 31 * MINUTE)] {
+        let (agent, faults) = rig.other();
+        let turn = engage(&agent, "question")?;
+        turn.take_seed().ack()?;
+        delay.map_or(Ok(()), |delay| turn.clone().suspend(Some(delay)))?;
+        faults.crash();
+        rig.clock.advance(pause);
+        assert_eq!((rig.answer_all()?, rig.turns_that(TurnChange::GivenUp)), (vec![], vec!["main".into()]));
+    }
+    Ok(())
+}
+
+pub fn a_clock_that_steps_back_lengthens_no_wait(rig: &Rig) -> Result<()> {
+    rig.store(say("claimed", "a"))?;
+    rig.queue.claim(&Filter::all(), Priority::Next)?.fail("503")?;
+    rig.store(say("failed", "b"))?;
+    assert_eq!(fail_all(rig)?, 1);
+    engage(&rig.queue, "c")?.suspend(Some(MINUTE))?;
+    rig.clock.rewind(DAY);
+    rig.clock.advance(MINUTE);
+    let mut answered = rig.answer_all()?;
+    answered.sort();
+    assert_eq!(answered, ["a", "b", "c"]);
+    Ok(())
+}
+
+pub fn a_turn_from_finish_that_was_never_used_counts_no_failure(rig: &Rig) -> Result<()> {
+    let turn = engage(&rig.queue, "a")?;
+    turn.take_seed().ack()?;
+    rig.put("b")?;
+    assert!(turn.finish()?.is_some());
+    let next = rig.next_turn()?;
+    assert!(next.as_ref().is_some_and(|turn| !turn.is_resumed()) && rig.turns_that(TurnChange::Failed).is_empty());
+    assert_eq!(run_out(next)?, ["b"]);
+    Ok(())
+}

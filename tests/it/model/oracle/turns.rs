@@ -1,0 +1,281 @@
+//! The documented behaviour of turns.
+
+use midturn::State::*;
+use midturn::Stop;
+
+use super::{Failures, Held, Model, New, Pick, Verdict};
+
+#[derive(Clone, Default)]
+pub struct Context {
+    pub is_paused: bool,
+    owed: Option<Owed>,
+    running: Option<Attempt>,
+    delay: Option<Delay>,
+}
+
+#[derive(Clone, Copy)]
+struct Owed {
+    id: usize,
+    since: i64,
+    command: Option<usize>,
+    history: Failures,
+}
+
+#[derive(Clone)]
+struct Attempt {
+    owner: usize,
+    token: usize,
+    since: i64,
+    is_stopped: bool,
+    discards: Vec<usize>,
+    seed: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Delay {
+    since: i64,
+    until: i64,
+    is_back_off: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ending {
+    Finish,
+    Suspend(u64),
+    Fail,
+    Abandon,
+    Crash { was_alone: bool },
+}
+
+pub struct Begun {
+    /// The same for every attempt at one turn.
+    pub id: usize,
+    pub token: usize,
+    pub is_resumed: bool,
+    pub seed: Held,
+}
+
+impl Context {
+    pub(super) fn owes(&self, turn: Option<usize>) -> bool {
+        turn.is_some() && self.owed.map(|owed| owed.id) == turn
+    }
+
+    pub(super) fn discards(&self, n: usize) -> bool {
+        self.running.as_ref().is_some_and(|attempt| attempt.discards.iter().any(|&last| n <= last))
+    }
+
+    pub(super) fn note_gone(&mut self, n: usize) {
+        if self.running.is_none() && self.owed.take_if(|owed| owed.command == Some(n)).is_some() {
+            self.delay = None;
+        }
+    }
+
+    pub(super) fn note_progress(&mut self, turn: Option<usize>) {
+        self.owed.iter_mut().filter(|owed| Some(owed.id) == turn).for_each(|owed| owed.history = Failures::default());
+    }
+}
+
+impl Model {
+    fn candidates(&self, context: usize) -> Vec<usize> {
+        self.matching(Pick { context: Some(context), max_priority: 1, limit: 0, only_even: false })
+    }
+
+    /// Whether work with this many crashes would be an owner's second suspect.
+    pub(super) fn must_wait(&self, owner: usize, crashes: u32) -> bool {
+        let runs_one = |context: &Context| {
+            context.running.as_ref().is_some_and(|attempt| attempt.owner == owner)
+                && context.owed.is_some_and(|owed| self.is_suspect(owed.history.crashes))
+        };
+        let claimed = self
+            .claimed(|input| input.holder == owner && input.turn.is_none() && self.is_suspect(input.history.crashes));
+        self.is_suspect(crashes) && (self.contexts.iter().any(runs_one) || !claimed.is_empty())
+    }
+
+    fn give_up(&mut self, context: usize) {
+        self.contexts[context].delay = None;
+        let Some(owed) = self.contexts[context].owed.take() else { return };
+        self.turns_given_up += 1;
+        for n in self.waiting(Some(context)) {
+            if self.inputs[n].turn == Some(owed.id) {
+                self.set(n, Dead);
+            }
+        }
+    }
+
+    pub(super) fn on_new_input(&mut self, new: New) {
+        if new.priority < 2
+            && self.contexts[new.context].delay.take_if(|delay| delay.is_back_off).is_some()
+            && new.is_command
+        {
+            self.give_up(new.context);
+        }
+    }
+
+    pub(super) fn follow_clock_back(&mut self) {
+        self.contexts.iter_mut().for_each(|context| _ = context.delay.take_if(|delay| delay.since > self.now + 1));
+    }
+
+    pub fn begin(&mut self, owner: usize, context: usize, backs_off: bool) -> Option<Begun> {
+        if self.contexts[context].is_paused || self.contexts[context].running.is_some() {
+            return None;
+        }
+        if self.contexts[context]
+            .owed
+            .zip(self.limits.ttl)
+            .is_some_and(|(owed, ttl)| owed.since + (ttl as i64) < self.now)
+        {
+            self.give_up(context);
+        }
+        let Context { owed, delay, .. } = self.contexts[context];
+        if delay.is_some_and(|delay| self.is_on(delay.since, delay.until) && (backs_off || !delay.is_back_off)) {
+            return None;
+        }
+        let resumed = owed.filter(|owed| owed.command.is_none()).map(|owed| owed.id);
+        let candidates = match resumed {
+            Some(_) => self.candidates(context).into_iter().filter(|&n| self.inputs[n].turn == resumed).collect(),
+            None => self.unblocked(self.candidates(context), None),
+        };
+        let seed = self.batch(candidates, usize::MAX, true);
+        let command = seed.first().copied().filter(|&n| self.inputs[n].new.is_command);
+        let first_crashes = seed.first().map(|&n| self.inputs[n].history.crashes);
+        if resumed.is_none() && (first_crashes.is_none() || (backs_off && self.must_wait(owner, first_crashes?))) {
+            return None;
+        }
+        self.attempts += 1;
+        let history = Failures { crashes: first_crashes.unwrap_or(0), ..Failures::default() };
+        let new = Owed { id: self.attempts, since: self.now, command, history };
+        let owed =
+            owed.filter(|owed| owed.command == command && (command.is_some() || resumed.is_some())).unwrap_or(new);
+        if self.must_wait(owner, owed.history.crashes) {
+            return None;
+        }
+
+        self.waiting(Some(context))
+            .into_iter()
+            .for_each(|n| _ = self.inputs[n].turn.take_if(|turn| Some(*turn) == resumed));
+        let (token, since) = (self.attempts, self.now);
+        let attempt = Attempt { owner, token, since, is_stopped: false, discards: Vec::new(), seed: seed.clone() };
+        self.contexts[context] = Context { owed: Some(owed), running: Some(attempt), ..Context::default() };
+        let seed = self.hand_out(seed, Claimed, owner, Some(owed.id));
+        Some(Begun { id: owed.id, token, is_resumed: resumed.is_some(), seed })
+    }
+
+    pub fn holds(&self, context: usize, token: usize) -> bool {
+        self.contexts[context].running.as_ref().is_some_and(|attempt| attempt.token == token)
+    }
+
+    pub fn steer(&mut self, context: usize) -> Held {
+        let (attempt, owed) = (self.contexts[context].running.clone().unwrap(), self.contexts[context].owed.unwrap());
+        let waiting = self.candidates(context);
+        let barrier =
+            if owed.command.is_some() { Some(0) } else { waiting.iter().position(|&n| self.inputs[n].new.is_command) };
+        let passes = |(at, n): &(usize, usize)| {
+            let new = self.inputs[*n].new;
+            !attempt.is_stopped && !new.is_command && (new.priority == 0 || barrier.is_none_or(|barrier| *at < barrier))
+        };
+        let candidates = self.unblocked(waiting.into_iter().enumerate().filter(passes).map(|(_, n)| n).collect(), None);
+        self.hand_out(self.batch(candidates, usize::MAX, false), Claimed, attempt.owner, Some(owed.id))
+    }
+
+    fn is_live(&self, n: usize) -> bool {
+        matches!(self.inputs[n].state, Some(Pending | Claimed))
+    }
+
+    /// Whether finishing now would be a failure.
+    pub fn has_ignored_seed(&self, context: usize) -> bool {
+        let (context, Attempt { seed, is_stopped, .. }) =
+            (&self.contexts[context], self.contexts[context].running.as_ref().unwrap());
+        !is_stopped && !seed.is_empty() && seed.iter().all(|&n| self.is_live(n) && context.owes(self.inputs[n].turn))
+    }
+
+    pub fn end(&mut self, context: usize, ending: Ending) {
+        let ending = if ending == Ending::Finish && self.has_ignored_seed(context) { Ending::Fail } else { ending };
+        let (attempt, mut owed) =
+            (self.contexts[context].running.clone().unwrap(), self.contexts[context].owed.unwrap());
+        self.claimed(|input| input.turn == Some(owed.id))
+            .into_iter()
+            .for_each(|n| self.put_back(n, Verdict::Release, false));
+        self.contexts[context].running = None;
+
+        let (since, is_over) = (self.now, attempt.is_stopped || owed.command.is_some_and(|n| !self.is_live(n)));
+        if let (Ending::Suspend(span @ 1..), false) = (ending, attempt.is_stopped) {
+            self.contexts[context].delay = Some(Delay { since, until: since + span as i64, is_back_off: false });
+        }
+        match ending {
+            Ending::Abandon => return self.give_up(context),
+            _ if is_over || ending == Ending::Finish => return self.contexts[context].owed = None,
+            Ending::Fail => {
+                let is_new_command = |&n: &usize| self.inputs[n].new.is_command && self.inputs[n].turn != Some(owed.id);
+                let retry_at = owed.history.error(self.limits, attempt.since, self.now);
+                let Some(until) = retry_at.filter(|_| !self.candidates(context).iter().any(is_new_command)) else {
+                    return self.give_up(context);
+                };
+                self.contexts[context].delay = Some(Delay { since, until, is_back_off: true });
+            }
+            Ending::Crash { was_alone } if self.is_poison(owed.history.crashes, was_alone) => {
+                return self.give_up(context);
+            }
+            Ending::Crash { .. } => owed.history.crashes += 1,
+            _ => {}
+        }
+        self.contexts[context].owed = Some(owed);
+    }
+
+    pub fn finish(&mut self, context: usize) -> Option<Begun> {
+        let (owner, has_failed) = (self.contexts[context].running.as_ref()?.owner, self.has_ignored_seed(context));
+        self.end(context, Ending::Finish);
+        if has_failed { None } else { self.begin(owner, context, true) }
+    }
+
+    pub fn crash(&mut self, owner: usize) {
+        let (held, runs) = (self.claimed(|input| input.holder == owner), |context: &Context| {
+            context.running.as_ref().is_some_and(|attempt| attempt.owner == owner)
+        });
+        let holds = |context: &usize| {
+            runs(&self.contexts[*context]) || held.iter().any(|&n| self.inputs[n].new.context == *context)
+        };
+        let was_alone = (0..2).filter(holds).count() == 1;
+        held.into_iter().for_each(|n| self.put_back(n, Verdict::Crash, was_alone));
+        for context in 0..2 {
+            if runs(&self.contexts[context]) {
+                self.end(context, Ending::Crash { was_alone });
+            }
+        }
+    }
+
+    pub fn resume(&mut self, context: usize) {
+        self.waiting(Some(context)).into_iter().for_each(|n| self.inputs[n].retry_at = None);
+        let context = &mut self.contexts[context];
+        (context.is_paused, context.delay) = (false, None);
+        context.note_progress(context.owed.map(|owed| owed.id));
+    }
+
+    pub fn release(&mut self, context: usize) {
+        self.claimed(|input| input.new.context == context)
+            .into_iter()
+            .for_each(|n| self.put_back(n, Verdict::Release, false));
+        if self.contexts[context].running.is_some() {
+            self.end(context, Ending::Suspend(0));
+        }
+    }
+
+    pub fn interrupt(&mut self, context: usize, named: Option<usize>, stop: Stop) -> bool {
+        if named.is_some() && !self.contexts[context].owes(named) {
+            return false;
+        }
+        let mut discards = Vec::new();
+        if stop == Stop::Discard {
+            self.clear(context);
+            discards = self.claimed(|input| input.new.context == context);
+        }
+        let Context { owed, delay, .. } = self.contexts[context];
+        self.contexts[context].is_paused |= stop == Stop::Pause;
+        match &mut self.contexts[context].running {
+            Some(attempt) => {
+                (attempt.is_stopped, attempt.discards) = (true, [discards, attempt.discards.clone()].concat())
+            }
+            None => self.give_up(context),
+        }
+        owed.is_some() || delay.is_some_and(|delay| self.is_on(delay.since, delay.until))
+    }
+}
