@@ -4,7 +4,9 @@
 
 mod clock;
 pub mod contract;
+mod crashes;
 mod faulty;
 
 pub use self::clock::ManualClock;
+pub use self::crashes::{CrashPoint, crash_points};
 pub use self::faulty::{Fault, Faults, FaultyRepository};
