@@ -111,8 +111,8 @@ fn drain_acks_only_if_its_command_succeeds() {
     assert_eq!(place.run("drain --context main -- echo ran").ok(), "");
     let uuid = enqueue(&place, "a");
     place.run("drain --context main -- no-such-program").fails(1, "stays queued");
-    place.run("policy --max-failures 2").ok();
-    (0..2).for_each(|_| place.run("drain --context main -- false").fails(1, "false failed"));
+    place.run("policy --max-failures 2 --retry-for 0s").ok();
+    (0..2).for_each(|_| place.run("drain --context main --wait 1m -- false").fails(1, "false failed"));
     assert_eq!(place.run("list --state dead --json").field("reason"), ["false failed (exit status: 1)"]);
     place.run(&format!("requeue {uuid}")).ok();
     assert_eq!(place.run("drain --context main -- cat").field("deliveries"), ["4"]);
@@ -240,4 +240,29 @@ fn a_url_names_a_queue_on_postgresql_and_its_password_is_never_shown() {
     let refused = run_on(&url.replace("battery", "wrong"), "list");
     assert_eq!(refused.stderr.matches("authentication failed").count(), 1, "{refused:?}");
     assert_eq!(std::fs::read_dir(place.folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn stop_names_a_turn_or_a_prefix_and_stats_show_why_a_context_waits() {
+    let place = Place::new();
+    let (queue, chat) = (place.open(), || place.run("stats --json").json()[0]["contexts"][0].take());
+    let turn = queue.begin_turn(&id("chat/1")).unwrap().unwrap();
+    let named = format!("interrupt --context chat/1 --turn {}", turn.id());
+    turn.suspend(Some(std::time::Duration::from_secs(600))).unwrap();
+    assert!(chat()["wait_reason"] == "suspended" && named.ends_with(chat()["turn_id"].as_str().unwrap()));
+    assert!(place.run("stats").ok().contains(&format!("suspended until {}", chat()["waits_until"].as_str().unwrap())));
+    assert_eq!([place.run(&named).ok(), place.run(&named).ok()], ["told the turn to stop\n", "that turn is over\n"]);
+
+    place.run("pause --prefix chat/").ok();
+    place.run("enqueue --context chat/2 a").ok();
+    assert_eq!(
+        (chat()["wait_reason"].as_str(), place.run("drain --context chat/2").ok().as_str()),
+        (Some("paused"), "")
+    );
+    place.run("resume --prefix chat/").ok();
+    assert_eq!(place.run("drain --context chat/2 --merge").ok(), "a\n");
+    for wrong in ["pause", "pause --context a --prefix b", "interrupt --context a --turn 7"] {
+        place.run(wrong).fails(2, "error");
+    }
+    assert!(place.run("policy --retry-for 10m").ok().contains("10m"));
 }

@@ -18,6 +18,20 @@ fn failures(place: &Place) -> Vec<String> {
     place.run("list --json").field("failures")
 }
 
+#[cfg(unix)]
+#[test]
+fn exit_code_65_abandons_a_signal_is_a_crash_and_any_other_failure_backs_off() {
+    for (script, runs, state) in [("exit 65", 1, "dead"), ("kill -SEGV $$", 5, "dead"), ("exit 1", 7, "pending")] {
+        let place = place_with("a");
+        for _ in 0..runs {
+            place.run("resume --context main").ok();
+            finish(place.command("drain --context main -- sh -c").arg(script), b"").fails(1, "sh failed");
+        }
+        assert_eq!(place.column("SELECT state FROM midturn_status"), [state], "{script}");
+        assert_eq!(place.run("drain --context main").ok(), "", "{script}");
+    }
+}
+
 #[test]
 fn a_message_is_acked_only_if_its_attachments_were_printed() {
     let place = Place::new();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Parser, Subcommand, ValueEnum};
-use midturn::{ContextId, Overflow, Priority, State, Uuid};
+use midturn::{ContextId, Contexts, Overflow, Priority, State, TurnId, Uuid};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -97,13 +97,16 @@ Example:
     /// Cancel every pending input of a context
     Clear(Context),
     /// Make a context accept input but hand out none
-    Pause(Context),
-    /// Lift a context's pause or back-off
-    Resume(Context),
+    Pause(Scope),
+    /// Lift a context's pause, back-off or delay
+    Resume(Scope),
     /// Press Stop on a context's current turn
     Interrupt {
         #[command(flatten)]
-        context: Context,
+        scope: Scope,
+        /// Only if this is still the turn; stats shows its id
+        #[arg(long, value_name = "ID", conflicts_with = "prefix")]
+        turn: Option<TurnId>,
         /// What to do with the input that is waiting
         #[arg(long, value_enum, default_value = "keep", ignore_case = true)]
         waiting: Waiting,
@@ -167,6 +170,23 @@ pub struct Context {
 }
 
 #[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Scope {
+    /// The context
+    #[arg(long, value_name = "C")]
+    context: Option<ContextId>,
+    /// Every context whose id starts with this
+    #[arg(long, value_name = "P")]
+    prefix: Option<ContextId>,
+}
+
+impl Scope {
+    pub fn contexts(self) -> Contexts {
+        self.context.map(Contexts::One).or(self.prefix.map(Contexts::Prefix)).expect("clap requires one of them")
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Enqueue {
     #[command(flatten)]
     pub context: Context,
@@ -221,7 +241,7 @@ pub struct Drain {
     /// How long the command's processes have to end, once told to, before they are killed
     #[arg(long, value_name = "D", default_value = "5s", value_parser = humantime::parse_duration)]
     pub grace: Duration,
-    /// Pipe the batch to this command, and ack only if it exits with 0
+    /// Pipe the batch to this command, whose exit code 0 acks it and 65 abandons it; any other fails it
     #[arg(last = true)]
     pub command: Vec<OsString>,
 }
@@ -240,9 +260,12 @@ pub struct PolicyChange {
     /// What happens at a cap
     #[arg(long, value_parser = one_of::<Overflow>(["reject", "drop-oldest"]), ignore_case = true)]
     pub overflow: Option<Overflow>,
-    /// The failures at which an input is dead, or a context paused
+    /// The crashes, or the errors, at which an input or a turn is given up
     #[arg(long, value_name = "N")]
     pub max_failures: Option<u32>,
+    /// How long errors are retried at least, such as 1h
+    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    pub retry_for: Option<Duration>,
     /// How long history is kept, such as 7d
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     pub retention: Option<Duration>,

@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context as _, Result, bail};
 use clap::CommandFactory;
 use clap::error::ErrorKind;
-use midturn::{Edit, Error, Event, Filter, MessageQueueManager, QueuedInput, Record, SqliteRepository, Stop, Uuid};
+use midturn::{
+    Contexts, Edit, Error, Event, Filter, MessageQueueManager, QueuedInput, Record, SqliteRepository, Stop, Uuid,
+};
 
 use crate::args::{Args, Command, Enqueue, PolicyChange, Waiting};
 use crate::location::Location;
@@ -59,16 +61,20 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
         }
         Command::Requeue { uuid } => queue()?.requeue(uuid)?,
         Command::Clear(context) => writeln!(out, "cancelled {}", count(queue()?.clear(&context.id)?))?,
-        Command::Pause(context) => queue()?.pause(&context.id)?,
-        Command::Resume(context) => queue()?.resume(&context.id)?,
-        Command::Interrupt { context, waiting } => {
+        Command::Pause(scope) => queue()?.pause(scope.contexts())?,
+        Command::Resume(scope) => queue()?.resume(scope.contexts())?,
+        Command::Interrupt { scope, turn, waiting } => {
             let stop = match waiting {
                 Waiting::Keep => Stop::Keep,
                 Waiting::Pause => Stop::Pause,
                 Waiting::Discard => Stop::Discard,
             };
-            let was_running = queue()?.interrupt(&context.id, stop)?;
-            writeln!(out, "{}", if was_running { "told the turn to stop" } else { "no turn was running" })?;
+            let found = match (scope.contexts(), turn) {
+                (Contexts::One(id), Some(turn)) => queue()?.interrupt_turn(&id, turn, stop)?,
+                (contexts, _) => queue()?.interrupt(contexts, stop)?,
+            };
+            let missed = if turn.is_some() { "that turn is over" } else { "no turn was running" };
+            writeln!(out, "{}", if found { "told the turn to stop" } else { missed })?;
         }
         Command::Release(context) => {
             let released = queue()?.release(&context.id)?;
@@ -154,6 +160,7 @@ fn policy(queue: &MessageQueueManager, change: &PolicyChange, out: &mut Out) -> 
         policy.total_cap = change.total_cap.unwrap_or(policy.total_cap);
         policy.overflow = change.overflow.unwrap_or(policy.overflow);
         policy.max_failures = change.max_failures.unwrap_or(policy.max_failures);
+        policy.retry_for = change.retry_for.unwrap_or(policy.retry_for);
         policy.retention = change.retention.unwrap_or(policy.retention);
     };
     let stored = queue.policy()?;

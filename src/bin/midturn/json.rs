@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 use chrono::{DateTime, SecondsFormat, Utc};
 use midturn::prompt::Attachments;
-use midturn::{Change, Event, QueuedInput, Record, State, Stats, Uuid};
+use midturn::{Change, Event, QueuedInput, Record, State, Stats, Uuid, WaitReason};
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -110,6 +110,10 @@ pub fn stats(out: &mut impl Write, stats: &Stats) -> Result<()> {
             "claimed": context.claimed,
             "oldest_enqueued_at": context.oldest_enqueued_at.map(time),
             "turn_since": context.turn_since.map(time),
+            "turn_id": context.turn.map(|turn| turn.to_string()),
+            "owed_since": context.owed_since.map(time),
+            "wait_reason": context.wait_reason.map(WaitReason::name),
+            "waits_until": context.wait_reason.and_then(WaitReason::until).map(time),
             "paused": context.pause_reason.is_some(),
             "pause_reason": context.pause_reason,
             "last_error": context.last_error,

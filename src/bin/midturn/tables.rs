@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use midturn::{Policy, QueuedInput, Record, State, Stats};
+use midturn::{Policy, QueuedInput, Record, State, Stats, WaitReason};
 use tabwriter::TabWriter;
 
 use crate::json;
@@ -149,9 +149,15 @@ pub fn policy(out: &mut impl Write, policy: &Policy) -> Result<()> {
             ("total-cap", or_off(policy.total_cap.map(|cap| cap.to_string()))),
             ("overflow", Some(policy.overflow.to_string())),
             ("max-failures", Some(policy.max_failures.to_string())),
+            ("retry-for", Some(span(policy.retry_for))),
             ("retention", Some(span(policy.retention))),
         ],
     )
+}
+
+fn waiting(reason: WaitReason) -> String {
+    let until = reason.until().map(|until| format!(" until {}", json::time(until)));
+    format!("{}{}", reason.name(), until.unwrap_or_default())
 }
 
 pub fn stats(out: &mut impl Write, stats: &Stats) -> Result<()> {
@@ -166,9 +172,15 @@ pub fn stats(out: &mut impl Write, stats: &Stats) -> Result<()> {
             context.claimed.to_string(),
             context.oldest_enqueued_at.map(age).unwrap_or_default(),
             context.turn_since.map(age).unwrap_or_default(),
+            context.turn.map(|turn| turn.to_string()).unwrap_or_default(),
+            context.wait_reason.map(waiting).unwrap_or_default(),
             preview(context.pause_reason.as_deref().unwrap_or_default()),
             preview(context.last_error.as_deref().unwrap_or_default()),
         ])
     });
-    table(out, &["CONTEXT", "PENDING", "CLAIMED", "OLDEST", "TURN BEGAN", "PAUSED", "LAST ERROR"], rows)
+    table(
+        out,
+        &["CONTEXT", "PENDING", "CLAIMED", "OLDEST", "TURN BEGAN", "TURN", "STATUS", "PAUSED", "LAST ERROR"],
+        rows,
+    )
 }

@@ -27,6 +27,9 @@ use crate::{describe, json, tables, tell};
 /// How often a wait that no signal can interrupt looks for a shutdown.
 const TICK: Duration = Duration::from_millis(200);
 
+/// `EX_DATAERR` of sysexits.h, by which a command says that the batch will never work.
+const BAD_INPUT: i32 = 65;
+
 pub fn run(queue: MessageQueueManager, arguments: Drain) -> Result<()> {
     let shutdown = Shutdown::listen()?;
     let result = drain(&queue, &Arc::new(arguments), &shutdown);
@@ -131,8 +134,15 @@ fn pipe(claim: Claim, arguments: &Arc<Drain>, shutdown: &Shutdown) -> Result<()>
         None => Ok(claim.release()?),
         Some(status) => {
             let reason = format!("{name} failed ({status})");
-            claim.fail(&reason)?;
-            bail!("{reason}, so the batch was not acked")
+            match status.code() {
+                Some(BAD_INPUT) => claim.abandon(&reason)?,
+                Some(_) => claim.fail(&reason)?,
+                None => claim.report_crash(&reason)?,
+            }
+            bail!(
+                "{reason}, so the batch {}",
+                if status.code() == Some(BAD_INPUT) { "is dead" } else { "was not acked" }
+            )
         }
     }
 }
