@@ -62,6 +62,7 @@ pub mod prompt;
 mod reaper;
 pub mod repository;
 mod rules;
+mod serve;
 mod signal;
 mod sync;
 mod sys;
@@ -98,6 +99,7 @@ pub use self::model::{
 };
 #[doc(no_inline)]
 pub use self::repository::MessageQueueRepository;
+pub use self::serve::Serve;
 pub use self::signal::Signal;
 pub use self::transaction::Transaction;
 pub use self::turn::{Admission, Turn};

@@ -5,10 +5,26 @@ use crate::engine::{Wait, Want};
 use crate::error::Result;
 use crate::model::{ContextId, Contexts, QueuedInput, Stop, TurnId};
 use crate::ops;
+use crate::serve::Serve;
 use crate::turn::{Admission, Turn};
 
 /// # Turns
 impl MessageQueueManager {
+    /// Runs a handler for each turn of `contexts`, several at once, until it is shut down.
+    ///
+    /// ```no_run
+    /// # let queue = midturn::MessageQueueManager::open("agent.db")?;
+    /// queue.serve(midturn::Contexts::prefix("chat/")?).concurrency(32).run(|turn| {
+    ///     let seed = turn.take_seed();
+    ///     println!("{}", midturn::prompt::merge(seed.inputs()).text);
+    ///     Ok(seed.ack()?)
+    /// })?;
+    /// # Ok::<(), midturn::Error>(())
+    /// ```
+    pub fn serve(&self, contexts: impl Into<Contexts>) -> Serve {
+        Serve::new(&self.handle, contexts.into(), self.turns)
+    }
+
     /// Stores an input and, in the same step, begins a turn if its context is idle. With a debounce
     /// it keeps the context and blocks until that has passed.
     ///

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Claim, Transaction, Turn, blocking};
+use super::{Claim, Serve, Transaction, Turn, blocking};
 use crate::error::{Error, Result};
 use crate::manager::claim_wait;
 use crate::model::{
@@ -120,6 +120,11 @@ impl MessageQueueManager {
     /// See [`crate::MessageQueueManager::transaction`].
     pub fn transaction(&self) -> Transaction {
         Transaction(self.0.transaction())
+    }
+
+    /// See [`crate::MessageQueueManager::serve`].
+    pub fn serve<'a>(&self, contexts: impl Into<Contexts>) -> Serve<'a> {
+        Serve::new(&self.0.handle, contexts.into(), self.0.turns)
     }
 
     /// See [`crate::MessageQueueManager::submit`].

@@ -15,11 +15,13 @@
 
 mod claim;
 mod manager;
+mod serve;
 mod transaction;
 mod turn;
 
 pub use self::claim::Claim;
 pub use self::manager::MessageQueueManager;
+pub use self::serve::Serve;
 pub use self::transaction::Transaction;
 pub use self::turn::{Signal, Turn};
 use crate::metrics::{MetricsGuard, QueueMetricsInterceptor};

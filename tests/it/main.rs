@@ -30,6 +30,7 @@ mod postgres;
 mod processes;
 mod prompt;
 mod restoring;
+mod serving;
 mod shell;
 mod space;
 mod stalls;

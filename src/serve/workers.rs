@@ -1,0 +1,128 @@
+//! What the blocking and the async `serve` share: their settings, and the count of their workers.
+//!
+//! Each worker runs the manual loop. One that takes a turn starts another unless one is idle, so
+//! there are only as many as the load has needed.
+
+use std::any::Any;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use crate::error::{BoxError, Error, Result};
+use crate::model::{Contexts, TurnOptions};
+use crate::rules::ending::Ending;
+use crate::sync::lock;
+
+/// How long a worker rests after an error of the storage.
+pub const REST: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+pub struct Settings {
+    pub contexts: Contexts,
+    pub options: TurnOptions,
+    pub concurrency: usize,
+    pub grace: Duration,
+    pub until_idle: bool,
+}
+
+impl Settings {
+    pub fn new(contexts: Contexts, options: TurnOptions) -> Self {
+        Self { contexts, options, concurrency: 16, grace: Duration::from_secs(5), until_idle: false }
+    }
+
+    /// How long a worker waits for a turn before it leaves.
+    pub fn patience(&self) -> Duration {
+        if self.until_idle { Duration::ZERO } else { Duration::MAX }
+    }
+}
+
+pub struct Workers {
+    pub settings: Settings,
+    state: Mutex<State>,
+}
+
+struct State {
+    all: usize,
+    idle: usize,
+    is_failing: bool,
+}
+
+impl Workers {
+    /// It counts the first worker, which the caller starts.
+    pub fn new(settings: Settings) -> Result<Self> {
+        if settings.concurrency == 0 {
+            return Err(Error::Invalid("the concurrency is zero, so no turn could run".into()));
+        }
+        Ok(Self { settings, state: Mutex::new(State { all: 1, idle: 1, is_failing: false }) })
+    }
+
+    /// Notes that a worker has a turn, and says whether it is to start another worker.
+    pub fn became_busy(&self) -> bool {
+        let mut state = lock(&self.state);
+        let needs_another = state.idle == 1 && state.all < self.settings.concurrency;
+        (state.all, state.idle) = (state.all + usize::from(needs_another), state.idle - usize::from(!needs_another));
+        state.is_failing = false;
+        needs_another
+    }
+
+    pub fn became_idle(&self) {
+        lock(&self.state).idle += 1;
+    }
+
+    /// Notes that an idle worker has left, and says whether it was the last.
+    pub fn left(&self) -> bool {
+        let mut state = lock(&self.state);
+        (state.all, state.idle) = (state.all - 1, state.idle - 1);
+        state.all == 0
+    }
+
+    /// Passes on an error that ends serving. Of the others it logs the first in a row.
+    pub fn outlive(&self, error: Error) -> Result<()> {
+        if error.is_permanent() {
+            return Err(error);
+        }
+        if !matches!(error, Error::TurnLost) && !std::mem::replace(&mut lock(&self.state).is_failing, true) {
+            tracing::warn!(%error, "serving met an error of the storage, and goes on");
+        }
+        Ok(())
+    }
+}
+
+/// How a turn ends, given what its handler did.
+pub fn ending(outcome: Result<Result<(), BoxError>, Box<dyn Any + Send>>) -> Ending {
+    match outcome {
+        Ok(Ok(())) => Ending::Finished,
+        Ok(Err(error)) => Ending::failed(&format!("{error:#}")),
+        Err(_) => Ending::panicked(),
+    }
+}
+
+/// The setters of both builders, which have a field `settings`.
+macro_rules! setters {
+    () => {
+        /// Sets how many turns may run at once. The default is 16.
+        pub fn concurrency(mut self, turns: usize) -> Self {
+            self.settings.concurrency = turns;
+            self
+        }
+
+        /// Sets how these turns take their input, in place of the manager's options.
+        pub fn options(mut self, options: $crate::TurnOptions) -> Self {
+            self.settings.options = options;
+            self
+        }
+
+        /// Sets how long running turns may go on after the shutdown, before they are suspended. The
+        /// default is 5 s.
+        pub fn grace(mut self, grace: std::time::Duration) -> Self {
+            self.settings.grace = grace;
+            self
+        }
+
+        /// Also returns once no turn is running and none can begin, as a test or a batch job wants.
+        pub fn until_idle(mut self) -> Self {
+            self.settings.until_idle = true;
+            self
+        }
+    };
+}
+pub(crate) use setters;
