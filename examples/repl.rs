@@ -4,15 +4,13 @@
 //! `/clear` and `/quit` run as turns of their own. Ctrl-C stops the turn, or quits between turns.
 //! After a `kill -9` it goes on from where it was.
 
+use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
-use std::{io, process, thread};
+use std::{io, thread};
 
 use anyhow::Result;
 use midturn::rusqlite::Connection;
-use midturn::{
-    Claim, ContextId, Filter, Interrupt, MessageQueueManager, Priority, QueueMetricsInterceptor, QueuedInput, Stop,
-    Turn, prompt,
-};
+use midturn::{Claim, ContextId, MessageQueueManager, QueueMetricsInterceptor, QueuedInput, Stop, Turn, prompt};
 
 const TOOL_TIME: Duration = Duration::from_millis(1500);
 const SAVE: &str = "INSERT INTO transcript VALUES (?, ?)";
@@ -35,33 +33,25 @@ fn main() -> Result<()> {
     tracing_subscriber::fmt().without_time().with_target(false).init();
     let file = std::env::args().nth(1).unwrap_or("repl.db".into());
     let queue = MessageQueueManager::open(&file)?;
-    let db = Connection::open(&file)?;
-    db.execute("CREATE TABLE IF NOT EXISTS transcript (role TEXT, text TEXT)", ())?;
-    let agent = Agent { queue: queue.clone(), db, helper: ContextId::new("main/helper")? };
-    let main = ContextId::new("main")?;
+    Connection::open(&file)?.execute("CREATE TABLE IF NOT EXISTS transcript (role TEXT, text TEXT)", ())?;
+    let (main, (quit, has_quit)) = (ContextId::new("main")?, mpsc::channel());
+    let agent = Agent { file, helper: ContextId::new("main/helper")?, quit: quit.clone() };
 
     let (stopper, stopped) = (queue.clone(), main.clone());
     ctrlc::set_handler(move || {
         if !stopper.interrupt(&stopped, Stop::Keep).unwrap_or(false) {
-            process::exit(0);
+            let _ = quit.send(());
         }
     })?;
     let (typed, typed_to) = (queue.clone(), main.clone());
     background(move || keyboard(&typed, &typed_to));
-    let (shared, helper, parent) = (queue.clone(), agent.helper.clone(), main.clone());
-    background(move || sub_agent(&shared, &helper, &parent));
+    let (helper, parent) = (queue.serve(&agent.helper), main.clone());
+    background(move || Ok(helper.run(move |turn| Ok(sub_agent(&turn, &parent)?))?));
 
     println!("Type to the agent, also while it works.");
     let metrics = QueueMetricsInterceptor::new(&queue);
-    loop {
-        let mut next = queue.next_turn(&main, Duration::MAX)?;
-        while let Some(mut turn) = next {
-            if !metrics.intercept(&main, || agent.run(&mut turn))? {
-                return Ok(turn.suspend(None)?);
-            }
-            next = turn.finish()?;
-        }
-    }
+    let serve = queue.serve(&main).until(move || has_quit.recv());
+    Ok(serve.run(move |turn| Ok(metrics.intercept(&main, || agent.run(&turn))?))?)
 }
 
 fn background(task: impl FnOnce() -> Result<()> + Send + 'static) {
@@ -82,32 +72,24 @@ fn keyboard(queue: &MessageQueueManager, main: &ContextId) -> Result<()> {
     Ok(())
 }
 
-fn sub_agent(queue: &MessageQueueManager, own: &ContextId, main: &ContextId) -> Result<()> {
-    loop {
-        let tasks = queue.wait_and_claim(&Filter::context(own), Priority::Next, Duration::MAX)?;
-        for task in tasks.inputs() {
-            // With the key, a report that is sent again after a crash is stored once.
-            let report = QueuedInput::builder(main, "I found three callers.").source("helper");
-            queue.enqueue(report.key(task.uuid().to_string()).build()?)?;
-        }
-        tasks.ack()?;
-    }
+/// The ack, the report and the end of the turn are one commit, so it reports exactly once.
+fn sub_agent(turn: &Turn, parent: &ContextId) -> Result<()> {
+    let report = QueuedInput::builder(parent, "I found three callers.").source("helper").build()?;
+    turn.transaction().ack(turn.take_seed()).enqueue(report).finish().commit()?;
+    Ok(())
 }
 
 struct Agent {
-    queue: MessageQueueManager,
-    db: Connection,
+    file: String,
     helper: ContextId,
+    quit: Sender<()>,
 }
 
 impl Agent {
-    /// Runs one turn. False if it was `/quit`.
-    fn run(&self, turn: &mut Turn) -> Result<bool> {
+    fn run(&self, turn: &Turn) -> Result<()> {
         let seed = turn.take_seed();
         if turn.is_command() {
-            let command = seed.inputs()[0].text().trim().to_owned();
-            seed.ack()?;
-            return self.command(&command);
+            return self.command(seed);
         }
         if turn.is_resumed() {
             println!("[resumed]");
@@ -116,17 +98,18 @@ impl Agent {
         loop {
             let (role, text) = model(&self.transcript()?);
             if role == "assistant" {
-                return self.say(role, &text);
+                return answer(turn, &text);
             }
-            if text == "delegate" {
-                self.queue.enqueue(QueuedInput::builder(&self.helper, "find the callers").build()?)?;
-            }
-            // The slow tool. Waiting on the signal lets Ctrl-C and urgent input cut it short.
+            // The slow tool, which Ctrl-C cuts short.
             println!("[running {text}]");
-            if turn.signal().wait(TOOL_TIME)? == Some(Interrupt::Stopped) {
-                return self.say("assistant", "Stopped.");
+            if turn.signal().wait_for_stop(TOOL_TIME)? {
+                return answer(turn, "Stopped.");
             }
-            self.db.execute(SAVE, (role, text))?;
+            let mut step = turn.transaction();
+            if text == "delegate" {
+                step = step.enqueue(QueuedInput::builder(&self.helper, "find the callers").build()?);
+            }
+            step.commit_with(|db: &mut Connection| db.execute(SAVE, (role, text)))?;
 
             // The iteration boundary.
             let steering = turn.steer()?;
@@ -134,28 +117,32 @@ impl Agent {
         }
     }
 
-    fn command(&self, command: &str) -> Result<bool> {
-        match command {
+    fn command(&self, seed: Claim) -> Result<()> {
+        let command = seed.inputs()[0].text().trim().to_owned();
+        seed.ack()?;
+        match command.as_str() {
             "/history" => self.transcript()?.iter().for_each(|(role, text)| show(role, text)),
             "/clear" => {
-                println!("[cleared {} messages]", self.db.execute("DELETE FROM transcript", ())?)
+                println!("[cleared {} messages]", Connection::open(&self.file)?.execute("DELETE FROM transcript", ())?)
             }
-            "/quit" => return Ok(false),
+            "/quit" => self.quit.send(())?,
             _ => println!("[the commands are /history, /clear and /quit]"),
         }
-        Ok(true)
-    }
-
-    fn say(&self, role: &str, text: &str) -> Result<bool> {
-        self.db.execute(SAVE, (role, text))?;
-        show(role, text);
-        Ok(true)
+        Ok(())
     }
 
     fn transcript(&self) -> Result<Vec<Message>> {
-        let mut rows = self.db.prepare("SELECT role, text FROM transcript ORDER BY rowid")?;
+        let db = Connection::open(&self.file)?;
+        let mut rows = db.prepare("SELECT role, text FROM transcript ORDER BY rowid")?;
         Ok(rows.query_map((), |row| row.try_into())?.collect::<Result<_, _>>()?)
     }
+}
+
+/// Saves the answer as the turn finishes, so that no crash can cause a second one.
+fn answer(turn: &Turn, text: &str) -> Result<()> {
+    turn.transaction().finish().commit_with(|db: &mut Connection| db.execute(SAVE, ("assistant", text)))?;
+    show("assistant", text);
+    Ok(())
 }
 
 /// Saves a message and acks the inputs that it was made of, in one transaction.

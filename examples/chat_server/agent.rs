@@ -1,10 +1,10 @@
-//! The workers.
+//! What happens in a turn.
 
 use std::time::Duration;
 
 use midturn::rusqlite::Connection;
 use midturn::tokio::Turn;
-use midturn::{ContextId, Contexts, Interrupt, Result, prompt};
+use midturn::{BoxError, ContextId, Result, prompt};
 use serde_json::{Value, json};
 
 use crate::App;
@@ -23,28 +23,7 @@ fn model(transcript: &[(String, String)]) -> String {
     )
 }
 
-pub async fn work(app: App) {
-    loop {
-        // A turn that is dropped by an error backs off and is offered again.
-        if let Err(error) = take_turns(&app).await {
-            eprintln!("{error}");
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
-}
-
-async fn take_turns(app: &App) -> Result<()> {
-    let mut next = app.queue.next_turn(Contexts::prefix("chat/")?, Duration::MAX).await?;
-    while let Some(mut turn) = next {
-        answer(app, &mut turn).await?;
-        let chat = turn.context().clone();
-        next = turn.finish().await?;
-        app.publish(&chat, "done", Value::Null);
-    }
-    Ok(())
-}
-
-async fn answer(app: &App, turn: &mut Turn) -> Result<()> {
+pub async fn answer(app: App, turn: Turn) -> Result<(), BoxError> {
     let (chat, seed) = (turn.context().clone(), turn.take_seed());
     if !seed.is_empty() {
         let row = (chat.to_string(), "user", prompt::merge(seed.inputs()).text);
@@ -53,15 +32,18 @@ async fn answer(app: &App, turn: &mut Turn) -> Result<()> {
     }
 
     let mut said = String::new();
-    for word in model(&transcript(app, &chat).await?).split_inclusive(' ') {
+    for word in model(&transcript(&app, &chat).await?).split_inclusive(' ') {
         said += word;
-        app.publish(&chat, "answer", json!(said));
-        if turn.signal().wait(WORD_TIME).await? == Some(Interrupt::Stopped) {
+        app.publish(&chat, "answer", json!({"turn": turn.id().to_string(), "text": said}));
+        if turn.signal().wait_for_stop(WORD_TIME).await? {
             said += "(stopped)";
             break;
         }
     }
-    app.sql(move |db| db.execute(SAVE, (chat.as_str(), "assistant", said))).await.map(drop)
+    let row = (chat.to_string(), "assistant", said);
+    turn.transaction().finish().commit_with(move |db: &mut Connection| db.execute(SAVE, row)).await?;
+    app.publish(&chat, "done", Value::Null);
+    Ok(())
 }
 
 /// Each message's role and text.

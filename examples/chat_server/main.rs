@@ -1,8 +1,8 @@
 //! A chat server that takes messages while it answers:
 //! `cargo run --example chat_server [FILE [PORT]]`.
 //!
-//! Handlers only enqueue. Workers take turns, save each seed as one merged message, and stream
-//! their answer as server-sent events.
+//! Requests only enqueue. `serve` runs the turns, each of which saves its seed as one merged message
+//! and streams its answer as server-sent events. After Ctrl-C, the next start resumes what was cut short.
 
 mod agent;
 
@@ -19,11 +19,9 @@ use axum::{Json, Router};
 use futures_util::{Stream, stream};
 use midturn::rusqlite::Connection;
 use midturn::tokio::MessageQueueManager;
-use midturn::{ContextId, Edit, Error, Filter, Priority, QueuedInput, Stop, Uuid};
+use midturn::{ContextId, Contexts, Edit, Error, Filter, Priority, QueuedInput, Stop, Uuid};
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
-
-const WORKERS: usize = 4;
 
 #[derive(Clone)]
 struct App {
@@ -55,20 +53,20 @@ async fn main() -> anyhow::Result<()> {
     db.execute("CREATE TABLE IF NOT EXISTS transcript (chat TEXT, role TEXT, text TEXT)", ())?;
     let app = App { queue, db: Arc::new(Mutex::new(db)), events: broadcast::Sender::new(1024) };
 
-    for _ in 0..WORKERS {
-        tokio::spawn(agent::work(app.clone()));
-    }
     let routes = Router::new()
         .route("/", get(Html(include_str!("page.html"))))
         .route("/chats/{chat}", get(view))
         .route("/chats/{chat}/events", get(events))
         .route("/chats/{chat}/messages", post(send))
         .route("/chats/{chat}/messages/{uuid}", put(edit).delete(cancel))
-        .route("/chats/{chat}/stop", post(stop))
+        .route("/chats/{chat}/turns/{turn}/stop", post(stop))
         .layer(middleware::from_fn(only_this_page));
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     println!("http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener, routes.with_state(app)).await?)
+    tokio::spawn(axum::serve(listener, routes.with_state(app.clone())).into_future());
+
+    let serve = app.queue.serve(Contexts::prefix("chat/")?).until(tokio::signal::ctrl_c());
+    Ok(serve.run(move |turn| agent::answer(app, turn)).await?)
 }
 
 /// There is no login, so other sites that are open in the browser must be kept out.
@@ -125,8 +123,7 @@ async fn send(State(app): State<App>, Path(chat): Path<String>, Json(message): J
     if receipt.is_turn_running() {
         app.publish(&chat, "queued", json!({"uuid": receipt.uuid().to_string(), "depth": receipt.depth()}));
     } else {
-        // Writing again is how a person retries a chat that failed turns have paused.
-        app.queue.resume(&chat).await?;
+        app.publish(&chat, "changed", Value::Null);
     }
     Ok(())
 }
@@ -157,8 +154,9 @@ async fn own_message(app: &App, chat: &str, uuid: &str) -> Reply<(ContextId, Uui
     Ok((chat, uuid))
 }
 
-async fn stop(State(app): State<App>, Path(chat): Path<String>) -> Reply {
-    app.queue.interrupt(&context(&chat)?, Stop::Keep).await?;
+/// The page names the turn that it shows, so a click that comes late or twice spares the next one.
+async fn stop(State(app): State<App>, Path((chat, turn)): Path<(String, String)>) -> Reply {
+    app.queue.interrupt_turn(&context(&chat)?, turn.parse()?, Stop::Keep).await?;
     Ok(())
 }
 

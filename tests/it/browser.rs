@@ -108,8 +108,11 @@ fn the_chat_page_queues_edits_cancels_stops_and_merges() {
     assert_eq!(page.eval("[document.images.length, document.title]"), json!([0, "midturn chat"]));
     assert_eq!(place.column("SELECT role FROM transcript"), ["user", "assistant", "user"]);
 
-    let stop =
-        http().post(format!("{url}/chats/demo/stop")).header("origin", "http://127.0.0.1:1").send_empty().unwrap();
+    let stop = http()
+        .post(format!("{url}/chats/demo/turns/0000000000000001/stop"))
+        .header("origin", "http://127.0.0.1:1")
+        .send_empty()
+        .unwrap();
     assert_eq!(stop.status(), 403);
 
     if let Some(path) = std::env::var_os("MIDTURN_SCREENSHOT") {

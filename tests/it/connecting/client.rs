@@ -13,6 +13,8 @@ fn main() -> Result<()> {
         ("describe", url) => println!("{}", describe(url).unwrap_or_else(|error| format!("{error:#}"))),
         ("leak", url) => {
             let count = |what| std::fs::read_dir(format!("/proc/self/{what}")).unwrap().count();
+            // The first runtime of a process opens a pair of descriptors for signals, and keeps them.
+            drop(tokio::runtime::Builder::new_current_thread().enable_all().build()?);
             let before = (count("task"), count("fd"));
             for _ in 0..2 {
                 println!("{}", PostgresRepository::connect(url).unwrap_err());
