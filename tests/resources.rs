@@ -119,6 +119,38 @@ fn ten_thousand_waiting_tasks_hold_no_threads_and_an_enqueue_wakes_few() -> Resu
 }
 
 #[test]
+fn a_thousand_async_turns_at_once_need_no_more_threads_than_ten() -> Result<()> {
+    let _alone = ALONE.lock();
+    let threads = |turns: usize| {
+        let folder = tempfile::tempdir().unwrap();
+        let queue = MessageQueueManager::open(folder.path().join("agent.db"))?;
+        queue.enqueue_all((0..turns).map(|chat| input(&chat.to_string(), "a")).collect())?;
+        let (all_running, most) = (Arc::new(tokio::sync::Barrier::new(turns)), Arc::new(AtomicUsize::new(0)));
+        let (queue, seen) = (midturn::tokio::MessageQueueManager::from(queue), most.clone());
+        let serve = queue.serve(Contexts::All).concurrency(turns).until_idle().run(async move |turn| {
+            turn.take_seed().ack_with(|db: &mut Connection| db.execute_batch("")).await?;
+            turn.signal().wait_for_stop(Duration::from_millis(10)).await?;
+            all_running.wait().await;
+            turn.steer().await?.ack().await?;
+            seen.fetch_max(threads_named(&["midturn", "notify", "runtime"]), Ordering::Relaxed);
+            Ok(())
+        });
+        tokio::runtime::Builder::new_current_thread()
+            .thread_name("runtime")
+            .enable_time()
+            .build()
+            .unwrap()
+            .block_on(serve)?;
+        assert_eq!(queue.as_sync().size()?, 0);
+        Ok::<_, midturn::Error>(most.load(Ordering::Relaxed))
+    };
+    let (many, few) = (threads(1000)?, threads(10)?);
+    println!("{many} threads for 1,000 turns, and {few} for 10");
+    assert!(many <= few);
+    Ok(())
+}
+
+#[test]
 fn six_hundred_waiting_writes_of_each_kind_hold_no_threads_and_block_no_reads() -> Result<()> {
     const EACH: usize = 600;
     let (_alone, folder) = (ALONE.lock(), tempfile::tempdir().unwrap());
@@ -135,7 +167,7 @@ fn six_hundred_waiting_writes_of_each_kind_hold_no_threads_and_block_no_reads() 
             let uuid = queue.enqueue_all(kinds.map(|kind| input(&name(kind), "a")).into()).await?[0].uuid();
             let claim = async move |kind| queue.claim(&Filter::context(&id(kind)), Priority::Next).await;
             let (ack, ack_with, fail) = (claim("ack").await?, claim("ack_with").await?, claim("fail").await?);
-            let mut turn = queue.begin_turn(&id("finish")).await?.unwrap();
+            let turn = queue.begin_turn(&id("finish")).await?.unwrap();
             turn.take_seed().ack().await?;
             writes.extend([
                 queue.enqueue(input(&name("enqueue"), "a")).map_ok(drop).boxed_local(),
@@ -180,7 +212,7 @@ fn a_long_soak_leaves_everything_flat() {
         |round: usize| queue.enqueue(input(&format!("chat/{}", round / 5), &"x".repeat(1 + round % 3000))).map(drop);
     let work = |_| {
         let mut next = queue.next_turn(Contexts::All, Duration::from_millis(100))?;
-        while let Some(mut turn) = next {
+        while let Some(turn) = next {
             for claim in [turn.take_seed(), turn.steer()?] {
                 answered.fetch_add(claim.inputs().len(), Ordering::Relaxed);
                 claim.ack()?;

@@ -6,6 +6,8 @@
 mod common;
 #[cfg(unix)]
 mod script;
+#[cfg(unix)]
+mod serve;
 
 use std::io::stdin;
 use std::path::Path;
@@ -61,6 +63,15 @@ fn main() -> Result<()> {
         }
         _ => builder.open(location)?,
     };
+    #[cfg(unix)]
+    if let ["serve", kind, outage] = role {
+        let run = if is_postgres {
+            serve::run::<midturn::postgres::Client>
+        } else {
+            serve::run::<midturn::rusqlite::Connection>
+        };
+        return run(queue, *kind == "async", outage.into());
+    }
     let actor = Actor { queue, main: ContextId::new("main")?, is_postgres };
     match role {
         ["ack-one-of-ten"] => actor.ack_one_of_ten(),
@@ -163,7 +174,7 @@ impl Actor {
                     continue;
                 };
                 let mut next = Some(turn);
-                while let Some(mut turn) = next {
+                while let Some(turn) = next {
                     std::fs::File::create_new(marker)?;
                     let seed = turn.take_seed();
                     answered += seed.inputs().len();
@@ -218,7 +229,7 @@ impl Actor {
         Ok(())
     }
 
-    fn answer(&self, mut turn: Turn) -> Result<Option<Turn>> {
+    fn answer(&self, turn: Turn) -> Result<Option<Turn>> {
         self.save(turn.take_seed())?;
         self.save(turn.steer()?)?;
         Ok(turn.finish()?)

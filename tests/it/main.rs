@@ -4,6 +4,7 @@ mod ack_with;
 mod asynchronous;
 mod batches;
 mod browser;
+mod chaos;
 mod cli;
 #[path = "../common/mod.rs"]
 mod common;

@@ -18,7 +18,13 @@ pub fn example(name: &'static str) -> Command {
     if built.insert(name) {
         let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
         let arguments = ["build", "--quiet", "--all-features", "--profile", profile, "--example", name];
-        assert!(Command::new(env!("CARGO")).args(arguments).status().unwrap().success());
+        let mut cargo = Command::new(env!("CARGO"));
+        // Cargo sets these for a test. ring's build script watches them, and would run again each time.
+        let is_for_test = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_for_test)) {
+            cargo.env_remove(name);
+        }
+        assert!(cargo.args(arguments).status().unwrap().success());
     }
     Command::new(PathBuf::from(env!("CARGO_BIN_EXE_midturn")).with_file_name("examples").join(name))
 }
@@ -58,6 +64,11 @@ impl Process {
         let line = self.lines.recv_timeout(PATIENCE);
         assert_ne!(line, Err(RecvTimeoutError::Timeout));
         line.ok()
+    }
+
+    /// The last of the lines that it has written so far.
+    pub fn latest(&mut self) -> Option<String> {
+        self.lines.try_iter().last()
     }
 
     /// The lines up to and including the first that contains `text`.
