@@ -1,5 +1,6 @@
 //! Rows changed behind the queue's back.
 
+use midturn::rusqlite::ErrorCode;
 use midturn::{Contexts, Error, Filter, Priority, State};
 
 use crate::support::*;
@@ -20,7 +21,8 @@ fn constraints_refuse_a_bad_edit() {
         "midturn_contents SET metadata = 'not json'",
         "midturn_settings SET cap = 0",
     ] {
-        assert!(place.sql().execute(&format!("UPDATE {edit}"), ()).is_err(), "{edit}");
+        let error = place.sql().execute(&format!("UPDATE {edit}"), ()).expect_err(edit);
+        assert_eq!(error.sqlite_error_code(), Some(ErrorCode::ConstraintViolation), "{edit}: {error}");
     }
 }
 
@@ -46,7 +48,7 @@ fn a_spoiled_row_becomes_dead_and_blocks_nothing() {
         assert_eq!(queue.list(&Filter::all()).map(Result::unwrap).count(), 3);
         place.run("check").fails(1, "the check failed");
 
-        let mut turn = queue.next_turn(Contexts::All, PATIENCE).unwrap().unwrap();
+        let turn = queue.next_turn(Contexts::All, PATIENCE).unwrap().unwrap();
         assert_eq!(texts(turn.take_seed().inputs()), ["a", "b"], "{spoil}");
         assert_eq!(
             place.column("SELECT state || ': ' || reason FROM midturn_history"),

@@ -32,6 +32,7 @@ mod processes;
 mod prompt;
 mod restoring;
 mod serving;
+mod sharing;
 mod shell;
 mod space;
 mod stalls;

@@ -169,7 +169,7 @@ fn says_that_the_format_is_newer(queue: &MessageQueueManager, migrate: impl FnOn
         queue.claim(&main_filter(), Priority::Next).map(drop),
         queue.next_turn(Contexts::All, Duration::ZERO).map(drop),
         queue.remove(uuid).map(drop),
-        queue.pause(&id("main")),
+        queue.pause(id("main")),
         queue.update_policy(|policy| policy.cap = Some(1)).map(drop),
         queue.repair(),
         held.ack(),

@@ -87,7 +87,7 @@ fn agents_outlive_a_crash_of_the_server_and_lose_nothing() {
 fn an_owner_whose_connection_was_cut_cannot_settle() {
     let (server, queue) = start();
     put(&queue, "a");
-    let mut turn = queue.next_turn(id("main"), PATIENCE).unwrap().unwrap();
+    let turn = queue.next_turn(id("main"), PATIENCE).unwrap().unwrap();
     let cut = "SELECT pg_terminate_backend(pid, 60000) FROM pg_locks WHERE locktype = 'advisory'";
     server.client().batch_execute(cut).unwrap();
     assert!(matches!(turn.take_seed().ack_with(|db: &mut Client| db.batch_execute(SAVE)), Err(Error::ClaimLost)));
@@ -156,7 +156,7 @@ fn waiting_input_moves_from_a_file_in_order_and_shows_in_the_views() {
     for queue in [&old, &new] {
         let input = QueuedInput::builder(&id("other"), "a").key("k").build().unwrap();
         queue.remove(queue.enqueue(input).unwrap().uuid()).unwrap();
-        queue.pause(&id("other")).unwrap();
+        queue.pause(id("other")).unwrap();
     }
     for sql in [
         "SELECT uuid || state || reason || priority FROM midturn_history",
@@ -193,4 +193,34 @@ fn the_async_wrappers_keep_it_off_the_runtime_even_at_shutdown() -> midturn::Res
     drop(runtime);
     assert_eq!(column(&server, "SELECT text || failures FROM midturn_pending"), ["a0"]);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_input_whose_sql_always_fails_backs_off_and_is_given_up() -> midturn::Result<()> {
+    let (server, clock) = (Server::start(), midturn::testing::ManualClock::new());
+    let queue = MessageQueueManager::builder().reap_every(None).clock(clock.clone()).build(server.repository())?;
+    let table =
+        "CREATE TABLE saved (text text UNIQUE DEFERRABLE INITIALLY DEFERRED); INSERT INTO saved VALUES ('twice')";
+    server.client().batch_execute(table).unwrap();
+    // The server refuses the first at once, and the second only at the commit.
+    for text in ["nul\0", "twice"] {
+        let uuid = put(&queue, &format!("{text} behind"))[0];
+        for _ in 0..5 {
+            let save = |db: &mut Client| db.execute("INSERT INTO saved VALUES ($1)", &[&text]);
+            assert!(matches!(claim(&queue).ack_with(save), Err(Error::AckWith(_))), "{text}");
+            assert!(queue.status(uuid)?.unwrap().state == midturn::State::Dead || claim(&queue).is_empty());
+            clock.advance(Duration::from_secs(1000));
+        }
+        assert_eq!(queue.status(uuid)?.unwrap().state, midturn::State::Dead);
+        assert_eq!(texts(&queue.drain_for_injection(&main_filter(), Priority::Next)?), ["behind"]);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_view_says_why_a_context_waits() {
+    let (server, queue) = start();
+    crate::shell::check_wait_reasons(&queue, |sql| column(&server, sql));
 }

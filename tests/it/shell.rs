@@ -47,3 +47,32 @@ fn the_documented_queries_answer_their_questions() {
     );
     assert!(fate.starts_with("main|cancelled|cancelled|"), "{fate}");
 }
+
+/// Compares the view of either database with `stats`.
+pub fn check_wait_reasons(queue: &midturn::MessageQueueManager, column: impl Fn(&str) -> Vec<String>) {
+    let begin = |chat| queue.begin_turn(&id(chat)).unwrap().unwrap();
+    let _running = begin("a");
+    queue.pause(id("b")).unwrap();
+    begin("c").suspend(Some(std::time::Duration::from_secs(600))).unwrap();
+    (0..7).for_each(|_| begin("d").fail("503").unwrap());
+
+    let time = |time: midturn::chrono::DateTime<_>| time.to_rfc3339_opts(midturn::chrono::SecondsFormat::Millis, true);
+    let describe = |chat: &midturn::ContextStats| {
+        let (reason, turn) = (chat.wait_reason.unwrap(), chat.turn.map(|turn| turn.to_string()));
+        [Some(reason.name().into()), reason.until().map(time), turn, chat.owed_since.map(time)]
+            .map(Option::unwrap_or_default)
+            .join(",")
+    };
+    let expected = Vec::from_iter(queue.stats().unwrap().contexts.iter().map(describe));
+    let names = Vec::from_iter(expected.iter().filter_map(|line| line.split(',').next()));
+    assert_eq!(names, ["running", "paused", "suspended", "backing-off"]);
+    let sql = "SELECT wait_reason || ',' || coalesce(waits_until, '') || ',' || coalesce(turn_id, '') || ',' \
+               || coalesce(owed_since, '') FROM midturn_contexts ORDER BY context_id";
+    assert_eq!(column(sql), expected);
+}
+
+#[test]
+fn the_view_says_why_a_context_waits() {
+    let place = Place::new();
+    check_wait_reasons(&place.open(), |sql| place.column(sql));
+}

@@ -27,12 +27,13 @@ fn after_200_mb_is_acked_and_reaped_the_space_and_the_text_are_gone() {
     let total = || length(&place, "") + length(&place, "-wal");
     let peak = total();
     assert!(peak > 200_000_000);
+    queue.enqueue(QueuedInput::builder(&id("other"), "still waiting").build().unwrap()).unwrap();
     for _ in 0..20 {
         queue.claim(&main_filter().limit(1000), Priority::Next).unwrap().ack().unwrap();
     }
     queue.reap().unwrap();
     assert!(total() < peak / 20, "{} of {peak}", total());
-    assert!(!contents(&place).contains("secret"));
+    assert!(contents(&place).contains("still waiting") && !contents(&place).contains("secret"));
 }
 
 #[test]
@@ -56,7 +57,9 @@ fn erased_text_leaves_the_files_while_its_neighbours_stay() {
         text.split('<').filter_map(|rest| Some(rest.split_once('>')?.0)).filter(is_mark).map(Into::into).collect()
     };
     let kept = marks(&texts(&queue.snapshot().unwrap()).concat());
-    assert_eq!(Vec::from_iter(marks(&contents(&place)).difference(&kept)), [""; 0]);
+    let found = marks(&contents(&place));
+    assert!(kept.len() > 900 && found.is_superset(&kept), "the search misses what is there");
+    assert_eq!(Vec::from_iter(found.difference(&kept)), [""; 0]);
 }
 
 /// Runs `work` while other threads call `background` over and over.

@@ -34,7 +34,7 @@ fn prepare(server: &Server) -> Result<([MessageQueueManager; 2], ManualClock)> {
 fn work_elsewhere(queues: &[MessageQueueManager], clock: &ManualClock) -> Result<()> {
     for queue in queues {
         queue.enqueue(to("chat/1").build()?)?;
-        let mut turn = queue.next_turn(Contexts::prefix("chat/")?, Duration::ZERO)?.unwrap();
+        let turn = queue.next_turn(Contexts::prefix("chat/")?, Duration::ZERO)?.unwrap();
         assert_eq!(turn.context(), &id("chat/1"));
         turn.take_seed().ack_with(|db: &mut Client| db.batch_execute("SELECT 1"))?;
         assert!(turn.finish()?.is_none() && queue.next_turn(Contexts::All, Duration::ZERO)?.is_none());
@@ -98,4 +98,30 @@ fn an_uncommitted_edit_by_hand_delays_no_other_context() -> Result<()> {
     work_beside_waiters(&queues, &clock, || psql.batch_execute("COMMIT").unwrap())?;
     assert_eq!(queues[1].claim(&Filter::all(), Priority::Next)?.len(), 22);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_release_and_calls_by_uuid_that_wait_for_a_context_delay_no_other() -> Result<()> {
+    let server = Server::start();
+    let (queue, mut psql) = (server.open(), server.client());
+    let receipts = queue.enqueue_all((0..13).map(|_| to(STALLED).build()).collect::<Result<_>>()?)?;
+    let (twin, runtime) = (midturn::tokio::MessageQueueManager::from(queue.clone()), tokio::runtime::Runtime::new());
+    let dropped = runtime.unwrap().block_on(twin.claim(&Filter::all().limit(1), Priority::Next))?;
+    psql.batch_execute("BEGIN; SELECT FROM midturn_context_rows FOR UPDATE").unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(async { drop(dropped) });
+
+    thread::scope(|scope| {
+        let removals = Vec::from_iter(receipts[1..].iter().map(|receipt| scope.spawn(|| queue.remove(receipt.uuid()))));
+        let mut watcher = server.client();
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' \
+                       AND query_start < now() - interval '0.5 s'";
+        eventually(|| (watcher.query_one(waiting, &[]).unwrap().get::<_, i64>(0) >= 4).then_some(()));
+
+        queue.enqueue(to("chat/1").build()?)?;
+        let turn = queue.next_turn(Contexts::All, Duration::ZERO)?.expect("chat/1 is ready");
+        turn.take_seed().ack_with(|db: &mut Client| db.batch_execute("SELECT 1"))?;
+        psql.batch_execute("COMMIT").unwrap();
+        removals.into_iter().try_for_each(|removal| removal.join().unwrap().map(|found| assert!(found)))
+    })
 }

@@ -21,7 +21,7 @@ fn tells_of_inserts_and_announcements(changes: &Receiver<Option<ContextId>>, oth
     let queue = MessageQueueManager::new(other).unwrap();
     queue.enqueue(QueuedInput::builder(&id("first"), "a").build().unwrap()).unwrap();
     assert_eq!(changes.recv_timeout(PATIENCE), Ok(Some(id("first"))));
-    queue.resume(&id("second")).unwrap();
+    queue.resume(id("second")).unwrap();
     assert_eq!(changes.recv_timeout(PATIENCE), Ok(Some(id("second"))));
 }
 
