@@ -94,6 +94,8 @@ impl<'a> Lead<'a> {
 
     fn run(&mut self, tx: &mut Tx, commit: Commit) -> Result<BatchOutcome> {
         let (mut next, mut ran) = (0, BatchOutcome::Unchanged);
+        // On a server each late arrival costs a round trip of its own, so those are awaited first.
+        while self.engine.limits.writers > 1 && self.gather(commit) {}
         while next < self.members.len() || self.gather(commit) {
             tx.prepare(&Vec::from_iter(self.members[next..].iter().map(|caller| &caller.request.needs)))?;
             for caller in &self.members[next..] {
@@ -114,7 +116,7 @@ impl<'a> Lead<'a> {
     fn gather(&mut self, commit: Commit) -> bool {
         let (before, mut deadline) = (self.members.len(), None);
         loop {
-            let expects_more = self.admit(commit) && commit == Commit::Durable;
+            let expects_more = self.admit(commit) && (commit == Commit::Durable || self.engine.limits.writers > 1);
             if self.members.len() > before {
                 return true;
             }
