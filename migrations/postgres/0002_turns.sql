@@ -172,7 +172,7 @@ BEGIN
         IF pg_try_advisory_xact_lock_shared(writer) THEN RETURN NULL; END IF;
     END IF;
     IF new_policy.id IS NULL THEN
-        PERFORM FROM midturn_policy WHERE revision = seen_revision;
+        PERFORM FROM midturn_policy, midturn_schema WHERE revision = seen_revision AND version = 2;
     ELSE
         UPDATE midturn_policy
         SET (ttl_ms, cap, total_cap, overflow, max_failures, retention_ms, retry_for_ms, trim_due, live, pauses)
@@ -222,7 +222,7 @@ BEGIN
         DELETE FROM midturn_inputs WHERE sequence = ANY (deleted);
     END IF;
     IF cardinality(forgotten) > 0 THEN
-        DELETE FROM midturn_context_rows AS c WHERE context_id = ANY (forgotten)
+        DELETE FROM midturn_context_rows AS c WHERE context_id = ANY (forgotten) AND version IN (0, new_version)
         AND (SELECT 1 FROM midturn_inputs WHERE context_id = c.context_id LIMIT 1) IS NULL;
     END IF;
 

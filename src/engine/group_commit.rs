@@ -72,7 +72,9 @@ impl<'a> Lead<'a> {
             match written.unwrap_or_else(|_| Err(Error::storage("the repository panicked"))).and(ran) {
                 Ok(BatchOutcome::SpoiledBy(spoiler)) => self.finish(|at, _| at == spoiler, &Ok(())),
                 Err(Error::Busy) if Instant::now() < plan.deadline && plan.access != Access::Alone => {
-                    self.members.iter().filter_map(|caller| self.job(caller)).for_each(Job::note_conflict);
+                    // The first may only mean that the repository's cache was stale.
+                    let jobs = self.members.iter().filter_map(|caller| self.job(caller));
+                    jobs.filter(|_| conflicts > 0).for_each(Job::note_conflict);
                     conflicts += 1;
                 }
                 Err(Error::Busy) => {
@@ -94,9 +96,10 @@ impl<'a> Lead<'a> {
 
     fn run(&mut self, tx: &mut Tx, commit: Commit) -> Result<BatchOutcome> {
         let (mut next, mut ran) = (0, BatchOutcome::Unchanged);
-        // On a server each late arrival costs a round trip of its own, so those are awaited first.
-        while self.engine.limits.writers > 1 && self.gather(commit) {}
-        while next < self.members.len() || self.gather(commit) {
+        // Beside other writers, a late arrival could be answered from what was read before its call.
+        let is_sole_writer = self.engine.limits.writers == 1;
+        while !is_sole_writer && self.gather(commit) {}
+        while next < self.members.len() || (is_sole_writer && self.gather(commit)) {
             tx.prepare(&Vec::from_iter(self.members[next..].iter().map(|caller| &caller.request.needs)))?;
             for caller in &self.members[next..] {
                 match self.job(caller).map(|job| job.run(self.engine, tx)) {

@@ -3,4 +3,6 @@
 
 pub mod fork;
 pub mod locks;
+#[cfg(feature = "postgres")]
+pub mod socket;
 pub mod wal_hook;

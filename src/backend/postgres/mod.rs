@@ -1,6 +1,7 @@
 //! The PostgreSQL repository: a pool of sessions, one connection that holds the owner's lock, one
 //! that listens and one that notifies.
 
+mod cache;
 mod codec;
 mod connect;
 mod notify;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use postgres::tls::{MakeTlsConnect, TlsConnect};
 use postgres::{Config, Socket};
 
+use self::cache::Cache;
 use self::connect::Connector;
 use self::notify::{Notifier, Worker};
 use self::session::{Session, Slots};
@@ -50,6 +52,7 @@ pub struct PostgresRepository {
     owner: Mutex<Option<(OwnerId, Session)>>,
     /// The server's processes of sessions that were lost in a write, which may yet commit.
     lost: Mutex<Vec<String>>,
+    cache: Mutex<Cache>,
     notifier: Notifier,
     listener: Mutex<Option<Worker<()>>>,
 }
@@ -86,8 +89,8 @@ impl PostgresRepository {
         schema::migrate(&mut session)?;
         let (sessions, notifier) = (Pool::new(Slots, SESSIONS, TIMEOUT), Notifier::new(connector.clone()));
         *sessions.get()? = Some(session);
-        let (owner, lost, listener) = Default::default();
-        Ok(Self { connector, sessions, owner, lost, notifier, listener })
+        let (owner, lost, cache, listener) = Default::default();
+        Ok(Self { connector, sessions, owner, lost, cache, notifier, listener })
     }
 
     fn owner_id(&self) -> Option<OwnerId> {

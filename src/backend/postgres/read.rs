@@ -125,6 +125,9 @@ impl Transaction<'_> {
 
 impl ReadTx for Transaction<'_> {
     fn prefetch(&mut self, needs: &[&Needs]) -> Result<()> {
+        if self.take_cached(needs) {
+            return Ok(());
+        }
         if needs.iter().any(|needs| needs.policy) {
             self.query("SELECT FROM midturn_policy FOR UPDATE", &[])?;
         }

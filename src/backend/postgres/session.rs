@@ -47,13 +47,21 @@ pub struct Session {
     pub backend: String,
     /// The deadline of the call that it serves. `None` lets a statement take as long as it needs.
     pub deadline: Option<Instant>,
+    /// When a statement was last sent.
+    pub used: Instant,
     statements: HashMap<&'static str, Statement>,
 }
 
 impl Session {
     pub fn open(connector: &Connector, deadline: Instant) -> Result<Self> {
         let link = connector.connect_by(deadline.max(Instant::now() + GRACE))?;
-        let mut session = Self { link, backend: String::new(), deadline: Some(deadline), statements: HashMap::new() };
+        let mut session = Self {
+            link,
+            backend: String::new(),
+            deadline: Some(deadline),
+            used: Instant::now(),
+            statements: HashMap::new(),
+        };
         session.watch();
         for message in session.link.client.simple_query(SETTINGS).map_err(explain)? {
             if let postgres::SimpleQueryMessage::Row(row) = message {
@@ -64,8 +72,9 @@ impl Session {
     }
 
     /// Keeps the next statement from waiting for ever on a server that has gone silent.
-    fn watch(&self) {
-        let limit = |deadline: Instant| (deadline + GRACE / 10).max(Instant::now() + GRACE);
+    fn watch(&mut self) {
+        self.used = Instant::now();
+        let limit = |deadline: Instant| (deadline + GRACE / 10).max(self.used + GRACE);
         self.link.set_deadline(self.deadline.map(limit));
     }
 

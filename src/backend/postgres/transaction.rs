@@ -22,12 +22,14 @@ pub struct Transaction<'a> {
     pub deadline: Instant,
     slot: &'a mut Option<Session>,
     /// Whether a statement has been answered, so that the session cannot be replaced any more.
-    has_started: bool,
+    pub has_started: bool,
     /// Whether a transaction is open on the server.
     pub is_open: bool,
     pub has_written: bool,
 
     pub set: WorkingSet,
+    /// The contexts that came from the cache, and have not been checked yet.
+    pub guessed: Vec<ContextId>,
     /// With their revision.
     pub settings: Option<(Settings, i64)>,
     pub new_settings: Option<Settings>,
@@ -61,6 +63,7 @@ impl<'a> Transaction<'a> {
             is_open,
             has_written,
             set,
+            guessed: Vec::new(),
             settings,
             new_settings,
             sequences,
@@ -76,6 +79,15 @@ impl<'a> Transaction<'a> {
     /// Whether it locks contexts before it reads them.
     pub fn locks(&self) -> bool {
         self.plan.is_some_and(|plan| plan.access != Access::Optimistic)
+    }
+
+    /// Whether this is a write that has not started, on a session that was in use a moment ago and
+    /// still seems alive. Otherwise it starts with a read, which can be repeated on a new session.
+    pub fn may_begin_with_a_change(&mut self) -> bool {
+        let (deadline, is_new) = (self.deadline, self.plan.is_some() && !self.has_started);
+        let is_recent = |session: &Session| session.used.elapsed().as_secs() < 1 && session.link.is_quiet();
+        let session = self.slot.as_mut().filter(|session| is_new && is_recent(session));
+        session.map(|session| session.deadline = Some(deadline)).is_some()
     }
 
     /// Runs something on the session. One from the pool may have died while idle, and is replaced
@@ -133,7 +145,8 @@ impl<'a> Transaction<'a> {
 
     /// Commits or rolls back, and leaves the session fit for the next call or drops it.
     pub fn end(mut self, commits: bool) -> Result<()> {
-        let sent = if commits { self.send() } else { Ok(()) };
+        let sent = self.check_guesses(commits).and_then(|()| if commits { self.send() } else { Ok(()) });
+        let is_sound = sent.is_ok() && (commits || (!self.has_written && self.set.unsent_bytes == 0));
         let commits = commits && sent.is_ok() && self.has_written;
         let ended = match (self.is_open && self.slot.is_some(), commits) {
             (false, _) => Ok(()),
@@ -145,6 +158,9 @@ impl<'a> Transaction<'a> {
             && self.plan.is_some()
         {
             self.repository.note_lost(lost.backend);
+        }
+        if is_sound && ended.is_ok() && self.plan.is_some() {
+            self.fill_cache();
         }
         if commits && ended.is_ok() && self.has_listeners {
             self.repository.notifier.send(self.notified);

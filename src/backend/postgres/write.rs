@@ -34,6 +34,7 @@ impl Transaction<'_> {
             self.settings()?;
         }
         let set = std::mem::take(&mut self.set);
+        self.guessed.retain(|id| !set.contexts.get(id).is_some_and(|context| context.is_changed));
         let (mut created, mut changed, mut forgotten) = (Vec::new(), Vec::new(), Vec::new());
         for (id, context) in &set.contexts {
             match set.versions.get(id).copied().flatten() {

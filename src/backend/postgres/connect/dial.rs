@@ -8,6 +8,7 @@ use std::error::Error as _;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use postgres::config::{SslMode, SslNegotiation};
@@ -87,16 +88,17 @@ pub fn dial(
     loop {
         let handshake = (encryption != Encryption::Off).then(make_handshake).transpose()?;
         let (canary, watch) = fork::canary()?;
-        let link_deadline = Deadline::new(deadline);
+        let (link_deadline, descriptor) = (Deadline::new(deadline), Arc::new(OnceLock::new()));
         let negotiator = Negotiator {
             address: address.clone(),
             encryption,
             handshake,
             deadline,
             link_deadline: link_deadline.clone(),
+            descriptor: descriptor.clone(),
             canary,
         };
-        let link = Link::new(connect(common, negotiator)?, link_deadline);
+        let link = Link::new(connect(common, negotiator)?, link_deadline, descriptor.get().copied().flatten());
         if !watch.has_forked() || retries.next().is_none() {
             return Ok(link);
         }
@@ -132,6 +134,7 @@ struct Negotiator {
     handshake: Option<Handshake>,
     deadline: Instant,
     link_deadline: Deadline,
+    descriptor: Arc<OnceLock<Option<i32>>>,
     canary: Canary,
 }
 
@@ -147,6 +150,7 @@ impl Negotiator {
             (_, Some(handshake)) if uses_tls => (fork::descriptor(&socket), handshake(socket).await?),
             _ => (fork::descriptor(&socket), Transport::Plain(Box::new(socket))),
         };
+        self.descriptor.get_or_init(|| descriptor);
         let stream = Stream::new(fork::unshare(transport, descriptor)?, self.link_deadline);
         drop(self.canary);
         Ok(stream)

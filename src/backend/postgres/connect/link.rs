@@ -23,11 +23,17 @@ pub struct Link {
     /// This is dropped before `client`, whose own drop would wait for the server without limit.
     closer: Closer,
     pub client: Client,
+    descriptor: Option<i32>,
 }
 
 impl Link {
-    pub(super) fn new(client: Client, deadline: Deadline) -> Self {
-        Self { closer: Closer(deadline), client }
+    pub(super) fn new(client: Client, deadline: Deadline, descriptor: Option<i32>) -> Self {
+        Self { closer: Closer(deadline), client, descriptor }
+    }
+
+    /// Whether the server has said nothing since its last answer, as it would if it had ended the session.
+    pub fn is_quiet(&self) -> bool {
+        !self.client.is_closed() && self.descriptor.is_some_and(crate::sys::socket::is_quiet)
     }
 
     /// While a deadline is set, a read or write that is waiting at or after it fails with
