@@ -120,7 +120,8 @@ impl Claim {
     /// Empties the claim. Whoever takes what it held must settle that.
     pub(crate) fn hand_over(&mut self) -> Option<Hold> {
         let inputs = take(&mut self.inputs);
-        self.holder.filter(|_| !inputs.is_empty()).map(|holder| Hold::new(holder, &inputs))
+        let first = inputs.first()?.sequence()?;
+        Some(Hold::new(self.holder?, &inputs, self.turn.as_ref().is_some_and(|turn| turn.seed.contains(&first))))
     }
 }
 

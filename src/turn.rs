@@ -105,6 +105,12 @@ impl Turn {
         on_drop.take().inspect(|_| *on_drop = ending).is_some()
     }
 
+    /// Ends the turn as a drop would, although a clone may live on.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn end_as_if_dropped(&self) {
+        self.0.end_if_owed();
+    }
+
     pub(crate) fn note_ended_by_transaction(&self) {
         let mut state = lock(&self.0.state);
         (state.on_drop, state.is_ended_by_transaction) = (None, true);
@@ -239,12 +245,16 @@ pub(crate) fn unless_lost(result: Result<()>) -> Result<()> {
     if let Err(Error::TurnLost) = result { Ok(()) } else { result }
 }
 
+impl Shared {
+    fn end_if_owed(&self) {
+        let Some(ending) = lock(&self.state).on_drop.take() else { return };
+        self.signal.handle.clean_up(ops::end_later(self.finish.key.clone(), ending));
+    }
+}
+
 impl Drop for Shared {
     fn drop(&mut self) {
-        let state = self.state.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner);
-        if let Some(ending) = state.on_drop.take() {
-            self.signal.handle.clean_up(ops::end_later(self.finish.key.clone(), ending));
-        }
+        self.end_if_owed();
     }
 }
 

@@ -116,5 +116,5 @@ pub fn give_back(hold: Hold) -> Release {
 }
 
 pub(super) fn undo_claim(attempt: &Attempt<Handed>) -> Option<Release> {
-    attempt.ready().map(|handed| give_back(Hold::new(handed.holder, &handed.inputs)))
+    attempt.ready().map(|handed| give_back(Hold::new(handed.holder, &handed.inputs, false)))
 }

@@ -100,13 +100,14 @@ pub fn readiness(tx: &mut Tx, id: &ContextId, options: &TurnOptions) -> Step<Att
         return Ok(Attempt::NotYet(None));
     }
     let mut until = control.delay.and_then(|delay| delay.end(now));
-    let crashes = match control.owed.as_ref().filter(|owed| owed.command.is_none()) {
-        Some(owed) => owed.crashes,
-        None => match select::first(tx, id, options.seed_up_to)? {
+    let crashes = match control.owed.as_ref().map(|owed| (owed.command, owed.crashes)) {
+        Some((None, crashes)) => crashes,
+        owed => match select::first(tx, id, options.seed_up_to)? {
             Attempt::NotYet(retry_at) => return Ok(Attempt::NotYet(retry_at)),
             Attempt::Ready(first) => {
                 until = until.max(debounced_until(tx, id, options)?);
-                first.crashes
+                owed.filter(|(command, _)| *command == Some(first.sequence))
+                    .map_or(first.crashes, |(_, crashes)| crashes)
             }
         },
     };

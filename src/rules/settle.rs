@@ -21,12 +21,14 @@ pub struct Hold {
     holder: Holder,
     sequences: Vec<u64>,
     pub contexts: Vec<ContextId>,
+    /// A seed that is released is still its turn's. Steering is not, and does not share the turn's fate.
+    is_seed: bool,
 }
 
 impl Hold {
-    pub fn new(holder: Holder, inputs: &[QueuedInput]) -> Self {
+    pub fn new(holder: Holder, inputs: &[QueuedInput], is_seed: bool) -> Self {
         let contexts = BTreeSet::from_iter(inputs.iter().map(QueuedInput::context)).into_iter().cloned().collect();
-        Self { holder, sequences: inputs.iter().filter_map(QueuedInput::sequence).collect(), contexts }
+        Self { holder, sequences: inputs.iter().filter_map(QueuedInput::sequence).collect(), contexts, is_seed }
     }
 
     /// Settles every input, or fails if one was taken away.
@@ -39,7 +41,8 @@ impl Hold {
         let (mut settled, is_alive) = (0, !self.sequences.is_empty() && tx.is_alive(self.holder.owner)?);
         for page in self.sequences.chunks(PAGE).filter(|_| is_alive) {
             for row in tx.rows(Scan::Sequences(page), PAGE)?.into_iter().filter(|row| row.holder == Some(self.holder)) {
-                apply(tx, row, verdict)?;
+                let turn = row.turn.filter(|_| self.is_seed || !matches!(verdict, Verdict::Release));
+                apply(tx, Row { turn, ..row }, verdict)?;
                 settled += 1;
             }
         }

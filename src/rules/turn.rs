@@ -25,7 +25,7 @@ pub struct TurnKey {
     pub id: i64,
     pub(super) holder: Holder,
     /// The sequences of its seed.
-    pub(super) seed: Arc<[u64]>,
+    pub seed: Arc<[u64]>,
 }
 
 pub struct Begun {

@@ -115,10 +115,11 @@ impl<H: Fn(Turn) -> Result<(), BoxError> + Send + Sync + 'static> Shared<H> {
     fn work(self: &Arc<Self>) -> Result<()> {
         loop {
             let result = match self.next_turn() {
-                Ok(None) => return Ok(()),
+                Ok(None) if self.is_shutting_down() || self.workers.retires() => return Ok(()),
+                Ok(None) => Ok(()),
                 Ok(Some(turn)) => {
                     if self.workers.became_busy() && self.start_worker().is_err() {
-                        self.workers.left();
+                        self.workers.did_not_start();
                     }
                     let result = self.run_turns(turn);
                     self.workers.became_idle();
@@ -138,13 +139,13 @@ impl<H: Fn(Turn) -> Result<(), BoxError> + Send + Sync + 'static> Shared<H> {
     }
 
     fn next_turn(&self) -> Result<Option<Turn>> {
-        let settings @ Settings { contexts, options, .. } = &self.workers.settings;
+        let Settings { contexts, options, .. } = &self.workers.settings;
         let attempt = || match self.is_shutting_down() {
             true => Ok(Attempt::Ready(None)),
             false => Ok(self.handle.run(ops::next_turn(contexts.clone(), *options))?.map(Some)),
         };
         let begun =
-            Wait::new(contexts.clone(), Want::Turn(*options), settings.patience()).block(&self.handle, attempt)?;
+            Wait::new(contexts.clone(), Want::Turn(*options), self.workers.patience()).block(&self.handle, attempt)?;
         Ok(begun.flatten().map(|begun| Turn::new(&self.handle, begun, Some(contexts.clone()), *options)))
     }
 

@@ -28,11 +28,6 @@ impl Settings {
     pub fn new(contexts: Contexts, options: TurnOptions) -> Self {
         Self { contexts, options, concurrency: 16, grace: Duration::from_secs(5), until_idle: false }
     }
-
-    /// How long a worker waits for a turn before it leaves.
-    pub fn patience(&self) -> Duration {
-        if self.until_idle { Duration::ZERO } else { Duration::MAX }
-    }
 }
 
 pub struct Workers {
@@ -41,8 +36,9 @@ pub struct Workers {
 }
 
 struct State {
-    all: usize,
+    threads: usize,
     idle: usize,
+    busy: usize,
     is_failing: bool,
 }
 
@@ -52,27 +48,53 @@ impl Workers {
         if settings.concurrency == 0 {
             return Err(Error::Invalid("the concurrency is zero, so no turn could run".into()));
         }
-        Ok(Self { settings, state: Mutex::new(State { all: 1, idle: 1, is_failing: false }) })
+        Ok(Self { settings, state: Mutex::new(State { threads: 1, idle: 1, busy: 0, is_failing: false }) })
+    }
+
+    /// How long a worker waits for a turn before it asks whether it [retires](Self::retires).
+    pub fn patience(&self) -> Duration {
+        match self.settings.until_idle {
+            true if lock(&self.state).busy > 0 => Duration::from_millis(10),
+            true => Duration::ZERO,
+            false => Duration::MAX,
+        }
     }
 
     /// Notes that a worker has a turn, and says whether it is to start another worker.
     pub fn became_busy(&self) -> bool {
         let mut state = lock(&self.state);
-        let needs_another = state.idle == 1 && state.all < self.settings.concurrency;
-        (state.all, state.idle) = (state.all + usize::from(needs_another), state.idle - usize::from(!needs_another));
-        state.is_failing = false;
+        (state.idle, state.busy, state.is_failing) = (state.idle - 1, state.busy + 1, false);
+        let needs_another = state.idle == 0 && state.busy < self.settings.concurrency;
+        (state.threads, state.idle) =
+            (state.threads + usize::from(needs_another), state.idle + usize::from(needs_another));
         needs_another
     }
 
     pub fn became_idle(&self) {
-        lock(&self.state).idle += 1;
+        let mut state = lock(&self.state);
+        (state.idle, state.busy) = (state.idle + 1, state.busy - 1);
     }
 
-    /// Notes that an idle worker has left, and says whether it was the last.
+    /// Says whether a worker that found no turn is to leave. The last stays while a turn runs, since
+    /// that may be waiting for another.
+    pub fn retires(&self) -> bool {
+        let mut state = lock(&self.state);
+        let retires = state.idle > 1 || state.busy == 0;
+        state.idle -= usize::from(retires);
+        retires
+    }
+
+    /// Notes that a worker could not be started.
+    pub fn did_not_start(&self) {
+        let mut state = lock(&self.state);
+        (state.threads, state.idle) = (state.threads - 1, state.idle - 1);
+    }
+
+    /// Notes that a worker's thread is ending, and says whether it was the last.
     pub fn left(&self) -> bool {
         let mut state = lock(&self.state);
-        (state.all, state.idle) = (state.all - 1, state.idle - 1);
-        state.all == 0
+        state.threads -= 1;
+        state.threads == 0
     }
 
     /// Passes on an error that ends serving. Of the others it logs the first in a row.

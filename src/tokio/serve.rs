@@ -93,17 +93,18 @@ where
             if let Err(error) = self.work().await {
                 let _ = self.errors.send(error);
             }
-            self.workers.left();
         });
     }
 
     async fn work(&mut self) -> Result<()> {
         let (handle, workers) = (self.handle.clone(), self.workers.clone());
-        let settings @ Settings { contexts, options, .. } = &workers.settings;
+        let Settings { contexts, options, .. } = &workers.settings;
         loop {
-            let next = Turn::next(&handle, contexts.clone(), *options, settings.patience());
+            let next = Turn::next(&handle, contexts.clone(), *options, workers.patience());
             let result = match unless(reached(&mut self.phase, Phase::Draining), next).await {
-                None | Some(Ok(None)) => return Ok(()),
+                None => return Ok(()),
+                Some(Ok(None)) if workers.retires() => return Ok(()),
+                Some(Ok(None)) => Ok(()),
                 Some(Ok(Some(turn))) => {
                     if workers.became_busy() {
                         self.clone().start();

@@ -89,8 +89,9 @@ impl Turn {
 
     /// See [`crate::Turn::finish`].
     pub fn finish(self) -> impl Future<Output = Result<Option<Self>>> {
-        self.0.end_on_drop(Some(Ending::Finished));
+        let guard = EndsOnDrop::new(&self.0, Ending::Finished);
         async move {
+            let _guard = guard;
             if !self.0.take_ended_by_transaction() {
                 return self.finish_held().await;
             }
@@ -124,8 +125,9 @@ impl Turn {
     }
 
     fn end(self, ending: Ending) -> impl Future<Output = Result<()>> {
-        self.0.end_on_drop(Some(ending.clone()));
+        let guard = EndsOnDrop::new(&self.0, ending.clone());
         async move {
+            let _guard = guard;
             self.0.end_on_drop(None);
             self.0.handle().run_async(ops::end_turn(self.0.key().clone(), ending)).await
         }
@@ -134,6 +136,22 @@ impl Turn {
     /// See [`crate::Turn::end_unless_ended`].
     pub(super) async fn end_unless_ended(self, ending: Ending) -> Result<()> {
         if self.0.end_on_drop(None) { unless_lost(self.end(ending).await) } else { Ok(()) }
+    }
+}
+
+/// Ends a turn as it was told to if the future that was to do so is dropped.
+struct EndsOnDrop(crate::Turn);
+
+impl EndsOnDrop {
+    fn new(turn: &crate::Turn, ending: Ending) -> Self {
+        turn.end_on_drop(Some(ending));
+        Self(turn.clone())
+    }
+}
+
+impl Drop for EndsOnDrop {
+    fn drop(&mut self) {
+        self.0.end_as_if_dropped();
     }
 }
 

@@ -159,6 +159,7 @@ fn futures_dropped_at_random_points_lose_nothing_and_strand_nothing() -> Result<
 async fn cancelling_finish_never_turns_an_answer_into_a_failure() -> Result<()> {
     let place = Place::new();
     let queue = MessageQueueManager::open(&place.file).await?;
+    let mut hooks = Vec::new();
     for polls in (0..200).map(|round| round % 4) {
         queue.enqueue(input("a")).await?;
         let turn = queue.next_turn(Contexts::All, PATIENCE).await?.expect("a waits");
@@ -167,6 +168,7 @@ async fn cancelling_finish_never_turns_an_answer_into_a_failure() -> Result<()> 
         // Behind another writer, the finish is still waiting when it is dropped.
         let hog = place.sql();
         hog.execute_batch("BEGIN IMMEDIATE").unwrap();
+        hooks.push(turn.clone());
         assert!(cut_short(polls, turn.finish()).await.is_none());
     }
     Ok(())

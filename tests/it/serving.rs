@@ -224,3 +224,24 @@ fn after_a_crash_at_any_commit_each_question_has_one_answer() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn until_idle_still_serves_what_a_running_turn_waits_for() -> Result<()> {
+    for serve in BOTH {
+        let place = asked("parent");
+        let (queue, file) = (place.open(), place.file.clone());
+        let model = move |chat: &str| {
+            if chat == "parent" {
+                // By now the other workers have found nothing.
+                std::thread::sleep(Duration::from_millis(100));
+                let queue = MessageQueueManager::open(&file).unwrap();
+                let task = queue.enqueue(input("task")).unwrap().uuid();
+                eventually(|| queue.status(task).unwrap().filter(|task| task.state == State::Acked));
+            }
+            Model::Answers
+        };
+        serve(&queue, None, Arc::new(model))?;
+        assert_eq!(answers(&place), 2);
+    }
+    Ok(())
+}

@@ -209,3 +209,32 @@ pub fn a_turn_from_finish_that_was_never_used_counts_no_failure(rig: &Rig) -> Re
     assert_eq!(run_out(next)?, ["b"]);
     Ok(())
 }
+
+pub fn a_suspect_command_waits_for_another_suspect(rig: &Rig) -> Result<()> {
+    rig.put("/command")?;
+    rig.store(say("other", "text"))?;
+    for _ in 0..2 {
+        let (agent, faults) = rig.other();
+        let turns = [agent.next_turn(&rig.main, Duration::ZERO)?, agent.next_turn(id("other"), Duration::ZERO)?];
+        // Only the turn counts this crash, since the command is not claimed.
+        turns[0].iter().for_each(|turn| drop(turn.take_seed()));
+        faults.crash();
+    }
+    let suspect = rig.queue.next_turn(id("other"), Duration::ZERO)?;
+    assert!(suspect.is_some() && rig.queue.next_turn(Contexts::All, Duration::ZERO)?.is_none());
+    assert_eq!([run_out(suspect)?, rig.answer_all()?], [["text"], ["/command"]]);
+    Ok(())
+}
+
+pub fn steering_that_was_given_back_is_not_given_up_with_its_turn(rig: &Rig) -> Result<()> {
+    let turn = engage(&rig.queue, "seed")?;
+    rig.put("later")?;
+    turn.take_seed().release()?;
+    turn.steer()?.split_off(1).release()?;
+    turn.abandon("never")?;
+    assert_eq!(
+        (rig.heard(Change::Removed(Removal::Dead)), rig.answer_all()?),
+        (vec!["seed".into()], vec!["later".into()])
+    );
+    Ok(())
+}

@@ -152,6 +152,8 @@ macro_rules! __contract_cases {
             a_turn_that_is_owed_for_longer_than_the_ttl_is_given_up
             a_clock_that_steps_back_lengthens_no_wait
             a_turn_from_finish_that_was_never_used_counts_no_failure
+            a_suspect_command_waits_for_another_suspect
+            steering_that_was_given_back_is_not_given_up_with_its_turn
         ]
         transactions: [
             a_sub_agent_reports_exactly_once

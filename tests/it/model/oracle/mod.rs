@@ -306,7 +306,12 @@ impl Model {
                     self.contexts[self.inputs[n].new.context].note_progress(self.inputs[n].turn);
                     self.set(n, Acked);
                 }
-                _ => self.put_back(n, if is_whole { verdict } else { Verdict::Release }, true),
+                _ if is_whole && verdict != Verdict::Release => self.put_back(n, verdict, true),
+                _ => {
+                    let is_seed = self.contexts[self.inputs[n].new.context].has_in_seed(n);
+                    self.inputs[n].turn.take_if(|_| !is_seed);
+                    self.put_back(n, Verdict::Release, true);
+                }
             }
         }
         is_whole

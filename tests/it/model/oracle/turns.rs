@@ -64,6 +64,10 @@ impl Context {
         self.running.as_ref().is_some_and(|attempt| attempt.discards.iter().any(|&last| n <= last))
     }
 
+    pub(super) fn has_in_seed(&self, n: usize) -> bool {
+        self.running.as_ref().is_some_and(|attempt| attempt.seed.contains(&n))
+    }
+
     pub(super) fn note_gone(&mut self, n: usize) {
         if self.running.is_none() && self.owed.take_if(|owed| owed.command == Some(n)).is_some() {
             self.delay = None;
