@@ -33,7 +33,7 @@ pub(crate) fn pass(engine: &Engine, thorough: bool, pace: Pace<'_>) -> Result<Re
         repeat(engine, ready_queue::follow_clock_back, pace)?;
     }
     while let Some(deadline) = pace()
-        && engine.exclusively(deadline, || engine.repository.compact(thorough))?
+        && engine.exclusively(deadline, || engine.repository.compact(thorough.then_some(deadline)))?
     {}
     Ok(reaped)
 }

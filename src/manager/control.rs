@@ -21,7 +21,8 @@ impl MessageQueueManager {
         self.handle.run(ops::edit(uuid, edit))
     }
 
-    /// Cancels the matching pending inputs and returns them, as an up-arrow key would.
+    /// Cancels the matching pending inputs and returns them, as an up-arrow key would. After an
+    /// [`Error::Storage`] they may have been cancelled all the same.
     pub fn recall<P: Fn(&QueuedInput) -> bool>(&self, filter: &Filter<P>) -> Result<Vec<QueuedInput>> {
         self.handle.run_here(ops::recall(filter.by_ref()))
     }

@@ -122,6 +122,7 @@ impl MessageQueueManager {
             Some(filter) => self.handle.run(ops::drain(filter, max_priority)),
             None => self.handle.run_here(ops::drain(filter.by_ref(), max_priority)),
         }
+        .map(|drained| drained.inputs)
     }
 
     /// Drains the first matching input of any priority.

@@ -79,7 +79,8 @@ pub struct Event {
 }
 
 impl Event {
-    /// The input, with its content even if the change erased it.
+    /// The input, with its content even if the change erased it. If one call removes more than
+    /// 64 MiB, as `clear` can, the events past that have no content.
     pub fn input(&self) -> &QueuedInput {
         &self.input
     }

@@ -6,7 +6,7 @@ use crate::engine::{Occasion, Op, Release, Rule};
 use crate::error::{BoxError, Result};
 use crate::model::{Filter, Imported, Priority, QueuedInput, Receipt};
 use crate::repository::{Commit, LentConnection, Needs};
-use crate::rules::select::{self, Handed, Purpose, Selection};
+use crate::rules::select::{self, Drained, Handed, Purpose, Selection};
 use crate::rules::settle::{Hold, PANICKED, Verdict};
 use crate::rules::transaction::{Steps, lend};
 use crate::rules::{Attempt, Halt, Step, Tx, control, enqueue};
@@ -85,11 +85,16 @@ where
         .undone_by(undo_claim)
 }
 
-pub fn drain<P>(filter: Filter<P>, max_priority: Priority) -> Op<Vec<QueuedInput>, impl Rule<Vec<QueuedInput>>>
+pub fn drain<P>(filter: Filter<P>, max_priority: Priority) -> Op<Drained, impl Rule<Drained>>
 where
     P: Fn(&QueuedInput) -> bool,
 {
-    take(Commit::Durable, filter, max_priority, Purpose::Drain, select::drain)
+    take(Commit::Durable, filter, max_priority, Purpose::Drain, select::drain).undone_by(|drained| {
+        let (mark, sequences) = (drained.mark, Vec::from_iter(drained.inputs.iter().filter_map(QueuedInput::sequence)));
+        let contexts = BTreeSet::from_iter(drained.inputs.iter().map(QueuedInput::context));
+        let undo = move |tx: &mut Tx, _: &Occasion| select::undrain(tx, mark, &sequences);
+        Some(Release::new(contexts.into_iter().cloned().collect(), undo))
+    })
 }
 
 pub fn recall<P: Fn(&QueuedInput) -> bool>(filter: Filter<P>) -> Op<Vec<QueuedInput>, impl Rule<Vec<QueuedInput>>> {

@@ -51,9 +51,9 @@ pub trait MessageQueueRepository: Send + Sync + 'static {
     }
 
     /// Does one short step of returning space and scrubbing erased content, and says whether there
-    /// is more. Unless `now` is set, it may leave the work for a quieter moment.
-    fn compact(&self, now: bool) -> Result<bool> {
-        let _ = now;
+    /// is more. Without a deadline to wait until, it may leave the work for a quieter moment.
+    fn compact(&self, deadline: Option<Instant>) -> Result<bool> {
+        let _ = deadline;
         Ok(false)
     }
 

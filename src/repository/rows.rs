@@ -206,6 +206,11 @@ impl Lane {
     pub const ALL: [Self; 4] =
         [Self::Ready(Priority::Now), Self::Ready(Priority::Next), Self::Ready(Priority::Later), Self::Timer];
 
+    /// The lanes of this priority and the more urgent ones, and that of the timers.
+    pub fn up_to(max_priority: Priority) -> impl Iterator<Item = Self> {
+        max_priority.and_above().iter().copied().map(Self::Ready).chain([Self::Timer])
+    }
+
     /// The lane's index in [`Self::ALL`].
     pub fn number(self) -> u8 {
         match self {

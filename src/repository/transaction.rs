@@ -126,14 +126,12 @@ pub enum ContextScan<'a> {
     /// This one, if anything of it is stored.
     One(&'a ContextId),
     /// The front of the ready queue, in any order: in each [lane](super::Lane) that is asked for,
-    /// at least the `limit` lowest tickets. Contexts outside `contexts` must cost nothing.
+    /// at least the `limit` lowest tickets. Contexts outside `contexts` should cost nothing.
     Ready {
         /// Where to look.
         contexts: &'a Contexts,
-        /// The lanes are those of this priority and the more urgent ones, and that of the timers.
+        /// The lanes are those [up to](super::Lane::up_to) this priority.
         max_priority: Priority,
-        /// In the lanes of the priorities, only tickets from this one on.
-        from: i64,
         /// How many of each lane.
         limit: usize,
     },

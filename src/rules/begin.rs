@@ -63,7 +63,7 @@ pub fn first_ready(tx: &mut Tx, contexts: &Contexts, options: &TurnOptions) -> S
     }
     let mut limit = 1;
     'search: loop {
-        let scan = ContextScan::Ready { contexts, max_priority: options.seed_up_to, from: i64::MIN, limit };
+        let scan = ContextScan::Ready { contexts, max_priority: options.seed_up_to, limit };
         let mut front: Vec<_> =
             tx.contexts(scan)?.into_iter().filter_map(|context| Some((context.control.place?, context.id))).collect();
         front.sort_by_key(|(place, _)| place.ticket);

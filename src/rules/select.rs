@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::cursor::Cursor;
 use super::{Attempt, Halt, Step, Tx, ending, owners, retry, settle};
-use crate::model::{Change, ContextId, Contexts, Filter, Priority, QueuedInput, Removal, State};
-use crate::repository::{Holder, Millis, Row};
+use crate::model::{Change, ContextId, Contexts, Filter, Priority, QueuedInput, Removal, State, random};
+use crate::repository::{Holder, Millis, Row, Scan};
 
 /// What a selection is for, which decides where a batch ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,6 +55,13 @@ pub struct Selection {
 /// The inputs of one hand-out.
 pub struct Handed {
     pub holder: Holder,
+    pub inputs: Vec<QueuedInput>,
+}
+
+/// The inputs of one drain.
+pub struct Drained {
+    /// Their rows have this in place of a turn's id, which tells them from those of any other drain.
+    pub mark: i64,
     pub inputs: Vec<QueuedInput>,
 }
 
@@ -177,8 +184,18 @@ pub fn hand_out(tx: &mut Tx, Selection { batch, retry_at }: Selection, turn: Opt
 }
 
 /// Marks a batch as drained.
-pub fn drain(tx: &mut Tx, selection: Selection) -> Step<Vec<QueuedInput>> {
-    deliver(tx, selection.batch, None, None)
+pub fn drain(tx: &mut Tx, selection: Selection) -> Step<Drained> {
+    let mark = random::token();
+    Ok(Drained { mark, inputs: deliver(tx, selection.batch, None, Some(mark))? })
+}
+
+/// Puts back what a drain took, if it was committed.
+pub fn undrain(tx: &mut Tx, mark: i64, sequences: &[u64]) -> Step<()> {
+    for page in sequences.chunks(1024) {
+        let mut taken = tx.rows(Scan::Sequences(page), page.len())?.into_iter().filter(|row| row.turn == Some(mark));
+        taken.try_for_each(|row| settle::put_back(tx, Row { turn: None, ..row }))?;
+    }
+    Ok(())
 }
 
 fn deliver(tx: &mut Tx, batch: Vec<Picked>, holder: Option<Holder>, turn: Option<i64>) -> Step<Vec<QueuedInput>> {

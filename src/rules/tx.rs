@@ -19,6 +19,9 @@ use crate::repository::{
 /// Past this many working copies they are stored and dropped, so that memory stays flat.
 const MOST_CONTEXTS: usize = 4096;
 
+/// The most content that is loaded for the events of one call. It is as much as a claim can hold.
+const MOST_EVENT_BYTES: usize = 64 << 20;
+
 /// Why a rule stopped early.
 pub enum Halt {
     /// It ran on a read transaction and found something to change. This is how one rule serves both
@@ -49,9 +52,10 @@ pub struct Effects {
     pub events: Vec<Notice>,
     /// The contexts in which a waiter may now find something.
     pub woken: Vec<ContextId>,
-    /// Whether a suspect has made way, so that any waiter may find something.
+    /// Whether any waiter may find something, as when a suspect has made way.
     pub wakes_all: bool,
     pub wrote: bool,
+    loaded_bytes: usize,
 }
 
 enum Store<'a> {
@@ -327,7 +331,8 @@ impl<'a> Tx<'a> {
 
     /// Wakes only this manager's waiters.
     pub fn wake_here(&mut self, id: &ContextId) {
-        if self.effects.woken.last() != Some(id) {
+        self.effects.wakes_all |= self.effects.woken.len() >= MOST_CONTEXTS;
+        if self.effects.woken.last() != Some(id) && self.effects.woken.len() < MOST_CONTEXTS {
             self.effects.woken.push(id.clone());
         }
     }
@@ -346,7 +351,9 @@ impl<'a> Tx<'a> {
     /// Records an event. Call it before an update that erases the content.
     pub fn emit(&mut self, row: &Row, change: Change, body: Option<&Arc<Body>>) -> Step<()> {
         if self.listening {
-            let body = if body.is_some() { body.cloned() } else { self.body(row)? };
+            self.effects.loaded_bytes += if body.is_some() { 0 } else { row.size as usize };
+            let may_load = body.is_none() && self.effects.loaded_bytes <= MOST_EVENT_BYTES;
+            let body = if may_load { self.body(row)? } else { body.cloned() };
             let event = Event { input: row.input(body.unwrap_or_default()), change, at: self.now };
             self.effects.events.push(Notice::Input(event));
         }

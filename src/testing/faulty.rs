@@ -126,8 +126,8 @@ impl MessageQueueRepository for FaultyRepository {
         self.inner()?.subscribe(on_change)
     }
 
-    fn compact(&self, now: bool) -> Result<bool> {
-        self.inner()?.compact(now)
+    fn compact(&self, deadline: Option<std::time::Instant>) -> Result<bool> {
+        self.inner()?.compact(deadline)
     }
 
     fn check(&self) -> Result<Vec<String>> {

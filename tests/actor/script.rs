@@ -95,7 +95,9 @@ impl State {
 
             "open-repository" => self.repository = Some(SqliteRepository::open(file)?),
             "read-repository" => self.repository.as_ref().context("no repository")?.read(&mut |_| {})?,
-            "compact-repository" => drop(self.repository.as_ref().context("no repository")?.compact(true)?),
+            "compact-repository" => {
+                self.repository.as_ref().context("no repository")?.compact(Some(std::time::Instant::now()))?;
+            }
 
             "connect" => {
                 let connection = Connection::open(if argument.is_empty() { file } else { argument })?;

@@ -177,3 +177,51 @@ fn edits_by_hand_block_and_strand_nothing() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_claim_over_all_contexts_keeps_order_in_one_that_fills_meanwhile() -> Result<()> {
+    let server = Server::start();
+    let (queue, other, calls) = (server.open(), server.open(), std::cell::Cell::new(0));
+    let say = |context, text, priority| QueuedInput::builder(&id(context), text).priority(priority).build().unwrap();
+    queue.enqueue(say("first", "x", Priority::Now))?;
+    // The predicate runs in the check, and then between the searches for NOW and for NEXT input.
+    let filter = Filter::all().matching(|_| {
+        let both = vec![say("late", "a", Priority::Now), say("late", "b", Priority::Next)];
+        if calls.replace(calls.get() + 1) == 1 {
+            thread::scope(|scope| drop(scope.spawn(|| other.enqueue_all(both).unwrap())));
+        }
+        true
+    });
+    assert_eq!(texts(queue.claim(&filter, Priority::Next)?.inputs()), ["x", "a", "b"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_a_repository_remembers_never_outvotes_another() -> Result<()> {
+    let server = Server::start();
+    let (queue, other) = (server.open(), server.open());
+    let settle_in = || (0..8).for_each(|_| drop((put(&queue, "a"), claim(&queue).ack().unwrap())));
+
+    settle_in();
+    let sequences = [&other, &queue].map(|queue| queue.enqueue(to("elsewhere")).unwrap().sequence());
+    assert!(sequences[0] < sequences[1] && sequences[1] < queue.enqueue(input("a"))?.sequence());
+
+    let held = claim(&queue);
+    put(&other, "b");
+    assert_eq!(texts(claim(&queue).inputs()), ["b"]);
+    other.release(&id("main"))?;
+    assert!(matches!(held.ack(), Err(Error::ClaimLost)));
+
+    queue.update_policy(|policy| policy.cap = Some(2))?;
+    let first = input("first");
+    queue.clear(&id("main")).and(queue.enqueue(first.clone())).and(claim(&queue).ack())?;
+    settle_in();
+    assert!(queue.enqueue(first.clone())?.is_duplicate());
+    settle_in();
+    put(&queue, "a b");
+    assert!(queue.enqueue(first)?.is_duplicate(), "also at a cap");
+    assert_eq!(queue.check()?, [""; 0]);
+    Ok(())
+}

@@ -33,6 +33,9 @@ fn all_give_up_in_time<Lock>(open: impl Fn() -> MessageQueueManager, timeout: Du
         scope.spawn(|| gives_up(Box::new(|| queue.enqueue(input("x")).map(drop))));
         // A latecomer's time begins with its call, not when the others have given up.
         thread::sleep(timeout / 20);
+        if is_sqlite {
+            scope.spawn(|| gives_up(Box::new(|| queue.reap().map(drop))));
+        }
         scope.spawn(|| gives_up(Box::new(|| other.enqueue(input("z")).map(drop))));
         gives_up(Box::new(|| queue.enqueue(input("y")).map(drop)));
     });

@@ -1,7 +1,7 @@
 //! Listeners, logs and metrics, and the background reaper.
 
 use std::io::Write;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use midturn::testing::ManualClock;
@@ -105,4 +105,14 @@ fn the_background_reaper_reports_once_what_expired_while_nothing_ran() {
     assert_eq!(queues[0].policy().unwrap().ttl, Some(ttl), "opening without a policy keeps the stored one");
     drop(queues);
     assert_eq!(Vec::from_iter(events), []);
+}
+
+#[test]
+fn the_events_of_one_call_hold_a_bounded_amount_of_erased_text() {
+    let (place, heard) = (Place::new(), Arc::new(Mutex::new(Vec::new())));
+    let (queue, lengths) = (place.open(), heard.clone());
+    put(&queue, &vec!["x".repeat(15 << 20); 6].join(" "));
+    queue.add_listener(move |event: &Event| lengths.lock().unwrap().push(event.input().text().len() >> 20));
+    queue.clear(&id("main")).unwrap();
+    assert_eq!(*heard.lock().unwrap(), [15, 15, 15, 15, 0, 0]);
 }

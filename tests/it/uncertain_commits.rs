@@ -56,6 +56,11 @@ fn every_hand_out_comes_back<R: MessageQueueRepository>(open: impl Fn() -> R) {
             assert!(!turn.is_resumed() && turn.finish().unwrap().is_none(), "{name}");
         }
     }
+
+    put(&queue, "a b");
+    arm();
+    assert!(queue.drain_for_injection(&main_filter(), Priority::Next).is_err());
+    assert_eq!(texts(&other.drain_for_injection(&main_filter(), Priority::Next).unwrap()), ["a", "b"]);
 }
 
 #[test]

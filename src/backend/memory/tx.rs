@@ -40,15 +40,15 @@ impl<'a, G: Deref<Target = Tables>> Transaction<'a, G> {
     }
 
     /// The ids of the contexts with the lowest tickets in a lane.
-    fn front_of_lane(&self, contexts: &Contexts, lane: Lane, from: i64, limit: usize) -> Vec<&str> {
+    fn front_of_lane(&self, contexts: &Contexts, lane: Lane, limit: usize) -> Vec<&str> {
         let (tables, stem) = (&*self.tables, contexts.stem());
         let named = tables.by_lane.range((lane, stem.to_owned())..);
         let named = named.take_while(|((of, id), _)| *of == lane && id.starts_with(stem)).take(FEW_READY as usize);
         let few: BTreeSet<_> = named.map(|((_, id), ticket)| (*ticket, id.as_str())).collect();
         if few.len() < FEW_READY as usize {
-            return few.range((from, "")..).map(|(_, id)| *id).take(limit).collect();
+            return few.iter().map(|(_, id)| *id).take(limit).collect();
         }
-        let all = tables.by_ticket.range((Place { lane, ticket: from }, String::new())..);
+        let all = tables.by_ticket.range((Place { lane, ticket: i64::MIN }, String::new())..);
         let ids = all.take_while(|(place, _)| place.lane == lane).map(|(_, id)| id.as_str());
         ids.filter(|id| id.starts_with(stem)).take(limit).collect()
     }
@@ -99,11 +99,8 @@ impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
         let live = |context: &ContextRow| context.counts.pending + context.counts.claimed;
         let found: Box<dyn Iterator<Item = &ContextRow>> = match scan {
             ContextScan::One(id) => Box::new(stored.get(id).into_iter()),
-            ContextScan::Ready { contexts, max_priority, from, limit } => {
-                let lanes = max_priority.and_above().iter().map(move |&priority| (Lane::Ready(priority), from));
-                let fronts = lanes
-                    .chain([(Lane::Timer, i64::MIN)])
-                    .map(|(lane, from)| self.front_of_lane(contexts, lane, from, limit));
+            ContextScan::Ready { contexts, max_priority, limit } => {
+                let fronts = Lane::up_to(max_priority).map(|lane| self.front_of_lane(contexts, lane, limit));
                 Box::new(Vec::from_iter(fronts.flatten()).into_iter().filter_map(|id| stored.get(id)))
             }
             ContextScan::DelayedAfter(time) => {

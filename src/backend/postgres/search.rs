@@ -3,6 +3,8 @@
 //! A search over many contexts, in a transaction that locks, takes those that it finds and passes
 //! over those that another writer has. So a writer that is stalled in one context delays no search.
 
+use std::collections::BTreeSet;
+
 use postgres::types::ToSql;
 
 use super::codec;
@@ -11,8 +13,8 @@ use super::session::Params;
 use super::transaction::Transaction;
 use super::working_set::END;
 use crate::backend::FEW_READY;
-use crate::error::Result;
-use crate::model::{ContextId, Contexts, State};
+use crate::error::{Error, Result};
+use crate::model::{ContextId, Contexts, Priority, State};
 use crate::repository::{ContextRow, ContextScan, Lane, Row, Scan};
 
 /// A query of inputs, each with the version of its context, that leaves out the contexts in `$1`.
@@ -36,14 +38,14 @@ macro_rules! select_contexts {
 /// Where few of a lane's contexts are named, they are read and sorted. Where many are, one of them
 /// comes soon in the order of the tickets.
 const READY: &str = "\
-    SELECT unnest(CASE WHEN cardinality(few) < $7::bigint \
-        THEN ARRAY(SELECT c FROM unnest(few) AS c WHERE ticket >= first ORDER BY ticket LIMIT $6) \
-        ELSE ARRAY(SELECT c FROM midturn_context_rows AS c WHERE lane = wanted AND ticket >= first \
-                   AND starts_with(context_id, $4) AND context_id <> ALL ($1) ORDER BY ticket LIMIT $6) END) \
-    FROM (SELECT wanted, first, ARRAY(SELECT c FROM midturn_context_rows AS c WHERE lane + 0 = wanted \
-              AND context_id >= $4 AND context_id < $5 AND context_id <> ALL ($1) \
-              ORDER BY lane + 0, context_id LIMIT $7) AS few \
-          FROM unnest($2::bigint[], $3::bigint[]) AS lanes (wanted, first) OFFSET 0) AS heads";
+    SELECT unnest(CASE WHEN cardinality(few) < $6::bigint \
+        THEN ARRAY(SELECT c FROM unnest(few) AS c ORDER BY ticket LIMIT $5) \
+        ELSE ARRAY(SELECT c FROM midturn_context_rows AS c WHERE lane = wanted \
+                   AND starts_with(context_id, $3) AND context_id <> ALL ($1) ORDER BY ticket LIMIT $5) END) \
+    FROM (SELECT wanted, ARRAY(SELECT c FROM midturn_context_rows AS c WHERE lane + 0 = wanted \
+              AND context_id >= $3 AND context_id < $4 AND context_id <> ALL ($1) \
+              ORDER BY lane + 0, context_id LIMIT $6) AS few \
+          FROM unnest($2::bigint[]) AS wanted OFFSET 0) AS heads";
 
 /// The ids in `contexts` are those from the first bound up to, and not including, the second.
 fn bounds(contexts: &Contexts) -> (&str, String) {
@@ -149,12 +151,31 @@ impl Transaction<'_> {
                 &[&before, &limit],
             ),
         };
+        let found = found?;
+        if let Scan::Tier { priority, after, skip_paused: true, .. } = scan {
+            self.refuse_latecomers(&found, priority, after)?;
+        }
         let keep = |found: &postgres::Row| {
             let input = codec::row(&found.get(0))?;
             self.set.saw(&input.0.context, found.get(1));
             Ok(self.set.keep_input(input))
         };
-        found?.iter().map(keep).collect()
+        found.iter().map(keep).collect()
+    }
+
+    /// Each page of a consumer's search has a snapshot of its own. A context that shows up on a later
+    /// one must have nothing that belonged on an earlier one.
+    fn refuse_latecomers(&mut self, page: &[postgres::Row], priority: Priority, after: u64) -> Result<()> {
+        let ids = page.iter().filter_map(|found| found.get::<_, Record<'_>>(0).get::<&str>("context_id"));
+        let new = Vec::from_iter(BTreeSet::from_iter(ids.filter(|id| !self.set.versions.contains_key(*id))));
+        let sql = "SELECT FROM unnest($1::text[]) AS id WHERE (SELECT true FROM midturn_inputs WHERE context_id = id \
+                   AND state = 'pending' AND (priority, sequence + 0) <= ($2, $3) LIMIT 1)";
+        let is_safe = self.plan.is_none() || new.is_empty() || (priority, after) == (Priority::Now, 0);
+        if is_safe || self.query(sql, &[&new, &(priority as i64), &(after as i64)])?.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::Busy)
+        }
     }
 
     pub fn search_contexts(&mut self, scan: ContextScan<'_>) -> Result<Vec<ContextRow>> {
@@ -163,12 +184,10 @@ impl Transaction<'_> {
         let mut search = |sql, params: Params<'_>| self.search(sql, params, skips);
         let found = match scan {
             ContextScan::One(id) => search(select_contexts!("context_id = $2"), &[&id.as_str()]),
-            ContextScan::Ready { contexts, max_priority, from, limit } => {
-                let lanes = max_priority.and_above().iter().map(|&priority| (Lane::Ready(priority), from));
-                let (lanes, firsts): (Vec<_>, Vec<_>) =
-                    lanes.chain([(Lane::Timer, i64::MIN)]).map(|(lane, from)| (i64::from(lane.number()), from)).unzip();
+            ContextScan::Ready { contexts, max_priority, limit } => {
+                let lanes = Vec::from_iter(Lane::up_to(max_priority).map(|lane| i64::from(lane.number())));
                 let (first, end) = bounds(contexts);
-                search(READY, &[&lanes, &firsts, &first, &end, &at_most(limit), &FEW_READY])
+                search(READY, &[&lanes, &first, &end, &at_most(limit), &FEW_READY])
             }
             ContextScan::DelayedAfter(time) => {
                 search(select_contexts!("delayed_since > $2 ORDER BY delayed_since"), &[&time])

@@ -17,13 +17,13 @@ use crate::error::{Error, Result};
 const BUSY_WAL_LIFETIME: Duration = Duration::from_secs(60);
 const QUIET: Duration = Duration::from_secs(1);
 
-pub fn compact(writer: &mut Writer, owners: &Owners, now: bool) -> Result<bool> {
+pub fn compact(writer: &mut Writer, owners: &Owners, deadline: Option<Instant>) -> Result<bool> {
+    let now = deadline.is_some();
     if !now && !is_due(writer) {
         return Ok(false);
     }
     let mut has_more = false;
-    let deadline = Instant::now() + if now { writer.options.busy_timeout } else { Duration::ZERO };
-    let vacuumed = writer.locked(false, deadline, |writer| {
+    let vacuumed = writer.locked(false, deadline.unwrap_or_else(Instant::now), |writer| {
         let connection = &writer.connection;
         let free_pages = || pragma::<u32>(connection, "freelist_count");
         let before = free_pages()?;

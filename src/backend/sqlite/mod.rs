@@ -193,9 +193,9 @@ impl MessageQueueRepository for SqliteRepository {
         Ok(())
     }
 
-    fn compact(&self, now: bool) -> Result<bool> {
+    fn compact(&self, deadline: Option<Instant>) -> Result<bool> {
         let open = self.opened_here()?;
-        maintain::compact(&mut lock(&open.writer), &open.owners, now)
+        maintain::compact(&mut lock(&open.writer), &open.owners, deadline)
     }
 
     fn check(&self) -> Result<Vec<String>> {

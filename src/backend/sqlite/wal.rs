@@ -38,7 +38,8 @@ impl Wal {
     /// Replaces the connection's automatic checkpoints.
     pub fn take_over(connection: &Connection) -> Result<Self> {
         pragma::<i64>(connection, &format!("journal_size_limit = {}", 4 * CHECKPOINT_BYTES))?;
-        let step = CHECKPOINT_BYTES / pragma::<i32>(connection, "page_size")?;
+        // Other connections checkpoint by themselves at 1,000 pages, and not under the write lock.
+        let step = (CHECKPOINT_BYTES / pragma::<i32>(connection, "page_size")?).min(900);
         wal_hook::install(connection);
         Ok(Self { pages: 0, seen: 0, step, due_at: step, needs_stamp: true, truncated: Instant::now() })
     }

@@ -132,10 +132,9 @@ pub fn contexts(connection: &Connection, scan: ContextScan<'_>) -> Result<Vec<Co
             let sql = select_contexts!("WHERE context_id = ?");
             query(connection, sql, [id.as_str()], |row| Ok(codec::context(row, Some(id))))
         }
-        ContextScan::Ready { contexts, max_priority, from, limit } => {
-            let lanes = max_priority.and_above().iter().map(|&priority| (Lane::Ready(priority), from));
-            lanes.chain([(Lane::Timer, i64::MIN)]).try_fold(Vec::new(), |mut front, (lane, from)| {
-                front.extend(front_of_lane(connection, &Bounds::of(contexts), lane, from, limit)?);
+        ContextScan::Ready { contexts, max_priority, limit } => {
+            Lane::up_to(max_priority).try_fold(Vec::new(), |mut front, lane| {
+                front.extend(front_of_lane(connection, &Bounds::of(contexts), lane, limit)?);
                 Ok(front)
             })
         }
@@ -165,19 +164,13 @@ pub fn contexts(connection: &Connection, scan: ContextScan<'_>) -> Result<Vec<Co
 
 /// Where few of a lane's contexts are among `ids`, they are read and sorted. Where many are, one of
 /// them comes soon in the order of the tickets.
-fn front_of_lane(
-    connection: &Connection,
-    ids: &Bounds,
-    lane: Lane,
-    from: i64,
-    limit: usize,
-) -> Result<Vec<ContextRow>> {
+fn front_of_lane(connection: &Connection, ids: &Bounds, lane: Lane, limit: usize) -> Result<Vec<ContextRow>> {
     macro_rules! front {
         ($index:literal) => {
             select_contexts!(
                 "WHERE context_id IN (SELECT context_id FROM midturn_context_state INDEXED BY ",
                 $index,
-                " WHERE lane = ? AND context_id >= ? AND context_id < CAST(? AS TEXT) AND ticket >= ? ORDER BY ticket LIMIT ?)"
+                " WHERE lane = ? AND context_id >= ? AND context_id < CAST(? AS TEXT) ORDER BY ticket LIMIT ?)"
             )
         };
     }
@@ -188,5 +181,5 @@ fn front_of_lane(
         FEW_READY => front!("midturn_ready_by_ticket"),
         _ => front!("midturn_ready_by_context"),
     };
-    read_contexts(connection, sql, (lane.number(), ids.from, &ids.to, from, at_most(limit)))
+    read_contexts(connection, sql, (lane.number(), ids.from, &ids.to, at_most(limit)))
 }
