@@ -160,7 +160,8 @@ FROM midturn_inputs;
 CREATE FUNCTION midturn_apply(
     seen_revision bigint, writer bigint, is_lazy boolean, new_version bigint, new_policy midturn_policy,
     created midturn_context_rows[], changed midturn_context_rows[],
-    inserted midturn_input_rows[], updated midturn_input_rows[], deleted bigint[], forgotten text[]
+    inserted midturn_input_rows[], updated midturn_input_rows[], deleted bigint[], forgotten text[],
+    undrawn bigint[]
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     done bigint;
@@ -171,6 +172,10 @@ BEGIN
         ignored := pg_advisory_xact_lock_shared(-writer);
         IF pg_try_advisory_xact_lock_shared(writer) THEN RETURN NULL; END IF;
     END IF;
+    -- The writer has guessed which sequences come next.
+    FOREACH done IN ARRAY undrawn LOOP
+        IF nextval('midturn_inputs_sequence_seq') <> done THEN RETURN NULL; END IF;
+    END LOOP;
     IF new_policy.id IS NULL THEN
         PERFORM FROM midturn_policy, midturn_schema WHERE revision = seen_revision AND version = 2;
     ELSE

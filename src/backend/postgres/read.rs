@@ -59,6 +59,7 @@ impl Transaction<'_> {
         ids.iter().for_each(|&id| _ = self.set.keep_context(ContextRow::empty(id), None));
 
         self.sequences = found.get::<_, Vec<i64>>(5).into_iter().map(|sequence| sequence as u64).collect();
+        self.score_load(ids);
         inserts.iter().for_each(|&uuid| _ = self.set.uuids.entry(uuid).or_default());
         for record in found.get::<_, Vec<Record<'_>>>(6) {
             self.set.keep_input(codec::row(&record)?);

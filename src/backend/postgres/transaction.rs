@@ -9,6 +9,7 @@ use std::time::Instant;
 use postgres::Row;
 
 use super::PostgresRepository;
+use super::cache::Guesses;
 use super::session::{GRACE, Params, Session};
 use super::working_set::WorkingSet;
 use crate::error::{Error, Result};
@@ -28,8 +29,7 @@ pub struct Transaction<'a> {
     pub has_written: bool,
 
     pub set: WorkingSet,
-    /// The contexts that came from the cache, and have not been checked yet.
-    pub guessed: Vec<ContextId>,
+    pub guesses: Guesses,
     /// With their revision.
     pub settings: Option<(Settings, i64)>,
     pub new_settings: Option<Settings>,
@@ -63,7 +63,7 @@ impl<'a> Transaction<'a> {
             is_open,
             has_written,
             set,
-            guessed: Vec::new(),
+            guesses: Guesses::default(),
             settings,
             new_settings,
             sequences,
@@ -159,8 +159,8 @@ impl<'a> Transaction<'a> {
         {
             self.repository.note_lost(lost.backend);
         }
-        if is_sound && ended.is_ok() && self.plan.is_some() {
-            self.fill_cache();
+        if self.plan.is_some() {
+            self.update_cache(is_sound && ended.is_ok());
         }
         if commits && ended.is_ok() && self.has_listeners {
             self.repository.notifier.send(self.notified);

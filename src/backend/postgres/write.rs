@@ -34,7 +34,8 @@ impl Transaction<'_> {
             self.settings()?;
         }
         let set = std::mem::take(&mut self.set);
-        self.guessed.retain(|id| !set.contexts.get(id).is_some_and(|context| context.is_changed));
+        let undrawn = std::mem::take(&mut self.guesses.sequences);
+        self.guesses.contexts.retain(|id| !set.contexts.get(id).is_some_and(|context| context.is_changed));
         let (mut created, mut changed, mut forgotten) = (Vec::new(), Vec::new(), Vec::new());
         for (id, context) in &set.contexts {
             match set.versions.get(id).copied().flatten() {
@@ -56,7 +57,7 @@ impl Transaction<'_> {
         }
         let is_lazy = self.plan.is_some_and(|plan| plan.commit == Commit::Lazy);
         let answer = self.one(
-            "SELECT midturn_apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+            "SELECT midturn_apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
             &[
                 &self.settings.as_ref().map(|(_, revision)| *revision),
                 &self.writer.map(|writer| writer.0),
@@ -69,6 +70,7 @@ impl Transaction<'_> {
                 &updated,
                 &deleted,
                 &forgotten,
+                &undrawn,
             ],
         );
         drop((created, changed, inserted, updated));
