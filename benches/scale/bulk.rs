@@ -41,6 +41,7 @@ fn rates(bytes: usize, contexts: usize) -> [String; 6] {
         let queue = open(&new_file());
         queue.enqueue_all(inputs()).unwrap();
         times[2].push(timed(|| queue.claim(&Filter::all(), Priority::Next).unwrap().ack().unwrap()).0);
+        assert_eq!(queue.size().unwrap(), 0);
         let file = new_file();
         times[3].push(run(&file, &import));
         times[4].extend((contexts == 1).then(|| run(&file, "drain --context c0 --json")));

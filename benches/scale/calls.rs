@@ -89,7 +89,11 @@ const CALLS: &[(&str, Sample)] = &[
     ("`wait_and_claim` one", |b| time(|| b.queue.wait_and_claim(&first(), Priority::Next, NOW))),
     ("`Claim::ack`", |b| (b.put(), b.settling(|claim| claim.ack())).1),
     ("`Claim::release`", |b| b.settling(|claim| claim.release())),
-    ("`Claim::fail`", |b| b.settling(|claim| claim.fail("x"))),
+    ("`Claim::fail`", |b| {
+        b.queue.enqueue(input(&spare())).unwrap();
+        let claim = b.queue.claim(&Filter::context(&spare()), Priority::Next).unwrap();
+        (time(|| claim.fail("x")), b.queue.clear(&spare())).0
+    }),
     ("`dequeue`, `drain_for_injection`", |b| b.taking(|_| b.queue.dequeue(&first()))),
     ("`remove`", |b| b.taking(|uuid| b.queue.remove(uuid))),
     ("`recall` one", |b| b.taking(|_| b.queue.recall(&first()))),
@@ -162,7 +166,6 @@ pub fn on_each_file() {
             (file(shape), tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap());
         midturn::rusqlite::Connection::open(&file).unwrap().execute_batch("CREATE TABLE transcript (text)").unwrap();
         let queue = open(&file);
-        queue.update_policy(|policy| policy.max_failures = 1_000_000).unwrap();
         Bench { twin: queue.clone().into(), queue, file, runtime }
     });
     header("Call", SHAPES.map(|(name, ..)| name));

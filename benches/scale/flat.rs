@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use midturn::{Contexts, Filter, MessageQueueManager, Overflow, Priority, QueuedInput};
+use midturn::{ContextId, Contexts, Filter, MessageQueueManager, Overflow, Priority, QueuedInput, Turn};
 
 use crate::support::*;
 
@@ -18,32 +18,39 @@ pub fn costs() {
         queue.enqueue_all((0..depth).map(|_| input(&id)).collect()).unwrap();
         show(median(|| timed(|| queue.enqueue(input(&id)).unwrap()).0))
     };
-    let next_turn = |others: usize, are_busy: bool| {
-        let (queue, id) = (open(&new_file()), context(others));
+    // The others are ahead of the `named` ones, and are left as `leave` says.
+    let next_turn = |others: usize, named: usize, leave: fn(&MessageQueueManager, usize) -> Vec<Turn>| {
+        let (queue, own) = (open(&new_file()), |n| ContextId::new(format!("own/{n}")).unwrap());
         queue.enqueue_all((0..others).map(|n| input(&context(n))).collect()).unwrap();
-        let next = || queue.next_turn(Contexts::All, Duration::ZERO).unwrap().unwrap();
-        let finish = |turn: midturn::Turn| turn.take_seed().ack().and(turn.finish()).unwrap();
-        let mut turns: Vec<_> = (0..others).map(|_| next()).collect();
-        if !are_busy {
-            turns.drain(..).for_each(|turn| drop(finish(turn)));
-        }
+        let _running = leave(&queue, others);
+        let contexts = if queue.size().unwrap() > 0 { Contexts::prefix("own/").unwrap() } else { Contexts::All };
+        queue.enqueue_all((0..named).map(|n| input(&own(n))).collect()).unwrap();
         show(median(|| {
-            queue.enqueue(input(&id)).unwrap();
-            let (time, turn) = timed(next);
-            finish(turn);
+            let (time, turn) = timed(|| queue.next_turn(&contexts, Duration::ZERO).unwrap().unwrap());
+            turn.transaction().ack(turn.take_seed()).finish().enqueue(input(turn.context())).commit().unwrap();
             time
         }))
     };
+    fn begin(queue: &MessageQueueManager, count: usize) -> impl Iterator<Item = Turn> {
+        let next = || queue.next_turn(Contexts::All, Duration::ZERO).unwrap().unwrap();
+        (0..count).map(move |_| next()).inspect(|turn| turn.take_seed().ack().unwrap())
+    }
     header("Call", ["small", "large"]);
     row("`enqueue` that evicts, under both caps, at a depth of 100 and of 100,000", [100, 100_000].map(capped));
-    row(
-        "`next_turn` over all contexts, 10 and 10,000 of them idle",
-        [10, 10_000].map(|others| next_turn(others, false)),
-    );
-    row(
-        "`next_turn` over all contexts, 10 and 10,000 of them busy",
-        [10, 10_000].map(|others| next_turn(others, true)),
-    );
+    let beside = |others: &str, named, leave| {
+        row(
+            &format!("`next_turn` beside 10 and 10,000 {others}"),
+            [10, 10_000].map(|others| next_turn(others, named, leave)),
+        );
+    };
+    beside("idle contexts", 1, |queue, count| begin(queue, count).filter_map(|turn| turn.finish().unwrap()).collect());
+    beside("running turns", 1, |queue, count| begin(queue, count).collect());
+    beside("suspended turns", 1, |queue, count| {
+        begin(queue, count).for_each(|turn| turn.suspend(Some(Duration::from_secs(3600))).unwrap());
+        Vec::new()
+    });
+    beside("contexts that wait outside its prefix", 1, |_, _| Vec::new());
+    beside("of those, with 1,000 waiting inside it", 1000, |_, _| Vec::new());
 
     let (queue, id) = (open(&new_file()), context(0));
     let twin = midturn::tokio::MessageQueueManager::from(queue.clone());

@@ -8,14 +8,16 @@ mod calls;
 mod commands;
 mod flat;
 mod postgres;
+mod serving;
 mod support;
 
-const SECTIONS: [(&str, fn()); 9] = [
+const SECTIONS: [(&str, fn()); 10] = [
     ("calls", calls::on_each_file),
     ("commands", commands::on_each_file),
     ("texts", bulk::text_sizes),
     ("bulk", bulk::throughput),
     ("flat", flat::costs),
+    ("serving", serving::overhead),
     ("reaping", flat::reaping),
     ("idle", flat::idle),
     ("processes", flat::processes),

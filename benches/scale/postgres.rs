@@ -1,4 +1,4 @@
-//! The rates of `PostgresRepository`, against a server of its own on loopback.
+//! `PostgresRepository` on large queues, against a server of its own on loopback.
 
 #[allow(dead_code)]
 #[path = "../../tests/it/support/server.rs"]
@@ -29,11 +29,6 @@ pub fn rates() {
     let client = std::sync::Mutex::new(server.client());
     per_second("a bare round trip", rate(1, |_| client.lock().unwrap().batch_execute("SELECT 1").unwrap()));
     per_second("claim with nothing waiting", rate(1, |_| take(0, 1)));
-    per_second("enqueue, claim, ack; 1 thread", rate(1, cycle));
-    per_second("the same, 8 agents in 8 contexts", rate(8, cycle));
-    for threads in [1, 8, 64] {
-        per_second(&format!("enqueue, {threads} at a time"), rate(threads, |_| enqueue(0)));
-    }
     let batch = (0..100_000).map(|_| input(&context(1))).collect();
     per_second("`enqueue_all` of 100,000", 1e5 / timed(|| queue.enqueue_all(batch).unwrap()).0.as_secs_f64());
     per_second("enqueue, claim, ack; 100,000 waiting", rate(1, |_| cycle(1)));
