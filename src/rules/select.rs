@@ -185,7 +185,7 @@ pub fn hand_out(tx: &mut Tx, Selection { batch, retry_at }: Selection, turn: Opt
 
 /// Marks a batch as drained.
 pub fn drain(tx: &mut Tx, selection: Selection) -> Step<Drained> {
-    let mark = random::token();
+    let mark = random::number()?;
     Ok(Drained { mark, inputs: deliver(tx, selection.batch, None, Some(mark))? })
 }
 
