@@ -6,7 +6,7 @@ use midturn::{Contexts, MessageQueueManager, Result};
 
 use crate::support::*;
 
-const TURNS: usize = 2000;
+const TURNS: usize = 5000;
 
 fn manual(queue: &MessageQueueManager, workers: usize) {
     let work = || -> Result<()> {

@@ -118,8 +118,8 @@ impl<H: Fn(Turn) -> Result<(), BoxError> + Send + Sync + 'static> Shared<H> {
                 Ok(None) if self.is_shutting_down() || self.workers.retires() => return Ok(()),
                 Ok(None) => Ok(()),
                 Ok(Some(turn)) => {
-                    if self.workers.became_busy() && self.start_worker().is_err() {
-                        self.workers.did_not_start();
+                    for _ in 0..self.workers.became_busy() {
+                        self.start_worker().unwrap_or_else(|_| self.workers.did_not_start());
                     }
                     let result = self.run_turns(turn);
                     self.workers.became_idle();

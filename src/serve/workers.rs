@@ -1,7 +1,7 @@
 //! What the blocking and the async `serve` share: their settings, and the count of their workers.
 //!
-//! Each worker runs the manual loop. One that takes a turn starts another unless one is idle, so
-//! there are only as many as the load has needed.
+//! Each worker runs the manual loop. When the last idle one takes a turn, their number doubles. So
+//! they follow the load, and those that start together share their commits.
 
 use std::any::Any;
 use std::sync::Mutex;
@@ -54,20 +54,19 @@ impl Workers {
     /// How long a worker waits for a turn before it asks whether it [retires](Self::retires).
     pub fn patience(&self) -> Duration {
         match self.settings.until_idle {
-            true if lock(&self.state).busy > 0 => Duration::from_millis(10),
+            true if lock(&self.state).busy > 0 => Duration::from_millis(3),
             true => Duration::ZERO,
             false => Duration::MAX,
         }
     }
 
-    /// Notes that a worker has a turn, and says whether it is to start another worker.
-    pub fn became_busy(&self) -> bool {
+    /// Notes that a worker has a turn, and says how many more workers it is to start.
+    pub fn became_busy(&self) -> usize {
         let mut state = lock(&self.state);
         (state.idle, state.busy, state.is_failing) = (state.idle - 1, state.busy + 1, false);
-        let needs_another = state.idle == 0 && state.busy < self.settings.concurrency;
-        (state.threads, state.idle) =
-            (state.threads + usize::from(needs_another), state.idle + usize::from(needs_another));
-        needs_another
+        let more = if state.idle == 0 { state.busy.min(self.settings.concurrency - state.busy) } else { 0 };
+        (state.threads, state.idle) = (state.threads + more, state.idle + more);
+        more
     }
 
     pub fn became_idle(&self) {

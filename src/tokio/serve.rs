@@ -106,9 +106,7 @@ where
                 Some(Ok(None)) if workers.retires() => return Ok(()),
                 Some(Ok(None)) => Ok(()),
                 Some(Ok(Some(turn))) => {
-                    if workers.became_busy() {
-                        self.clone().start();
-                    }
+                    (0..workers.became_busy()).for_each(|_| self.clone().start());
                     let result = self.run_turns(turn).await;
                     workers.became_idle();
                     result
