@@ -112,9 +112,11 @@ PRAGMA ignore_check_constraints = OFF;
 -- who find out whether it has work. Inserting into this view does that.
 CREATE VIEW midturn_edited (context_id) AS SELECT NULL WHERE 0;
 CREATE TRIGGER midturn_on_edit INSTEAD OF INSERT ON midturn_edited BEGIN
-    INSERT INTO midturn_context_state (context_id, pending, claimed, next_expiry, lane, ticket)
-    VALUES (new.context_id, NULL, NULL, 0, 0, 0)
-    ON CONFLICT DO UPDATE SET pending = NULL, claimed = NULL, next_expiry = 0, lane = 0, ticket = 0;
+    -- An upsert here would cost each of midturn's own updates a statement journal.
+    INSERT INTO midturn_context_state (context_id) SELECT new.context_id
+    WHERE NOT EXISTS (SELECT 1 FROM midturn_context_state WHERE context_id = new.context_id);
+    UPDATE midturn_context_state SET pending = NULL, claimed = NULL, next_expiry = 0, lane = 0, ticket = 0
+    WHERE context_id = new.context_id;
     UPDATE midturn_settings SET live = -1;
 END;
 

@@ -5,6 +5,7 @@ mod asynchronous;
 mod call;
 mod deferred_release;
 mod group_commit;
+mod hints;
 mod listeners;
 mod op;
 mod wait;
@@ -30,7 +31,7 @@ use self::waiters::Waiters;
 pub use self::waiters::Want;
 use self::write_queue::{Caller, Status, WriteQueue};
 use crate::error::{Error, Result};
-use crate::model::{Clock, Contexts};
+use crate::model::{Clock, ContextId, Contexts};
 use crate::repository::{Commit, Limits, MessageQueueRepository, Millis};
 use crate::rules::{Effects, Halt, Step, Tx};
 use crate::sync::lock;
@@ -42,6 +43,7 @@ const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Engine {
     pub repository: Box<dyn MessageQueueRepository>,
     pub listeners: Listeners,
+    pub hints: hints::Hints,
     pub process: Process,
     this: Weak<Self>,
     limits: Limits,
@@ -62,6 +64,7 @@ impl Engine {
         Arc::new_cyclic(|this| Self {
             repository,
             listeners: Listeners::default(),
+            hints: hints::Hints::default(),
             process: Process::current(),
             this: this.clone(),
             limits,
@@ -115,6 +118,11 @@ impl Engine {
         self.repository
             .read(&mut |store| outcome = Some(call::run_rule(self, &mut Tx::reading(store), &mut explained).0))?;
         if let Some(Ok(Err(Halt::NeedsWriter))) = outcome { Ok(None) } else { call::conclude(outcome).map(Some) }
+    }
+
+    /// Whether input probably waits in a context, where that can spare a check.
+    pub fn takes_hint(&self, id: &ContextId) -> bool {
+        self.limits.writers == 1 && self.hints.take(id)
     }
 
     /// Whether a check without the write lock could spare a write, and would see all that it must.

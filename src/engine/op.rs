@@ -75,6 +75,11 @@ impl<T, R: FnMut(&mut Tx) -> Step<T>> Op<T, R> {
         Self { checks_first: true, ..self }
     }
 
+    /// Undoes [`Self::checking_first`].
+    pub fn unchecked(self) -> Self {
+        Self { checks_first: false, ..self }
+    }
+
     /// Keeps it out of shared commits if it runs the user's code, or takes long.
     pub fn alone_if(self, is_alone: bool) -> Self {
         self.request.set_alone(is_alone);

@@ -8,20 +8,23 @@ mod turns;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use self::builder::ManagerBuilder;
 pub use self::query::Records;
 use crate::claim::Claim;
 use crate::engine::{ListenerId, Wait, Want};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::handle::Handle;
-use crate::model::{Filter, Imported, MessageQueueListener, Priority, QueuedInput, Receipt, TurnOptions};
+use crate::model::{Contexts, Filter, Imported, MessageQueueListener, Priority, QueuedInput, Receipt, TurnOptions};
 use crate::ops;
 use crate::repository::MessageQueueRepository;
 use crate::rules::Attempt;
 use crate::rules::select::Handed;
 use crate::transaction::Transaction;
+
+/// How long a claim waits for the write lock on a mere hint, before it checks whether it needs it.
+const HINT_PATIENCE: Duration = Duration::from_millis(2);
 
 /// A queue of mid-turn input. Clones share one repository; use them from any thread.
 ///
@@ -53,7 +56,10 @@ impl MessageQueueManager {
     ///
     /// The first copy of a uuid wins, so after any error it is safe to try the same input again.
     pub fn enqueue(&self, input: QueuedInput) -> Result<Receipt> {
-        self.handle.run(ops::enqueue(input))
+        let context = (input.priority() < Priority::Later).then(|| input.context().clone());
+        let receipt = self.handle.run(ops::enqueue(input))?;
+        context.iter().filter(|_| receipt.wait_reason.is_none()).for_each(|context| self.handle.hints.set(context));
+        Ok(receipt)
     }
 
     /// Stores inputs in order, in one transaction: all of them or none.
@@ -81,7 +87,7 @@ impl MessageQueueManager {
     /// Claims the matching inputs of `max_priority` or more urgent, in drain order.
     ///
     /// They come back unless you [`ack`](Claim::ack), so a crash loses nothing. Finding nothing
-    /// takes no write lock. A claim holds at most 64 MiB, and the rest waits for the next.
+    /// does not wait for writers. A claim holds at most 64 MiB, and the rest waits for the next.
     pub fn claim<P>(&self, filter: &Filter<P>, max_priority: Priority) -> Result<Claim>
     where
         P: Fn(&QueuedInput) -> bool,
@@ -94,6 +100,15 @@ impl MessageQueueManager {
         filter: &Filter<P>,
         max_priority: Priority,
     ) -> Result<Attempt<Handed>> {
+        if let (Contexts::One(id), Some(filter)) = (&filter.contexts, filter.portable())
+            && max_priority > Priority::Now
+            && self.handle.takes_hint(id)
+        {
+            match self.handle.run_by(ops::claim(filter, max_priority).unchecked(), Instant::now() + HINT_PATIENCE) {
+                Err(Error::Busy) => {}
+                result => return result,
+            }
+        }
         match filter.portable() {
             Some(filter) => self.handle.run(ops::claim(filter, max_priority)),
             None => self.handle.run_here(ops::claim(filter.by_ref(), max_priority)),

@@ -1,8 +1,9 @@
 //! Drain order: by priority, then by sequence.
 
+use super::ready_queue::is_closed;
 use super::{Step, Tx};
 use crate::model::{ContextId, Contexts, Priority, State};
-use crate::repository::{Millis, Row, Scan};
+use crate::repository::{Lane, Millis, Row, Scan};
 
 const LARGEST_PAGE: usize = 4096;
 
@@ -35,11 +36,18 @@ impl Cursor {
         }
     }
 
-    /// The rows of one context in a live state. It makes no search once the counts say that there are no more.
+    /// The rows of one context in a live state. It makes no search that the counts, or the context's
+    /// lane, show to be in vain.
     pub fn within(tx: &mut Tx, id: &ContextId, state: State, max_priority: Priority) -> Step<Self> {
         let counts = tx.counts(id)?;
         let remaining = if state == State::Claimed { counts.claimed } else { counts.pending };
-        Ok(Self { remaining, ..Self::new(id.into(), state, max_priority.and_above()) })
+        let control = tx.control(id)?;
+        let most_urgent = match control.place.map(|place| place.lane) {
+            Some(Lane::Ready(priority)) if state == State::Pending && !is_closed(control) => priority as usize,
+            _ => 0,
+        };
+        let priorities = max_priority.and_above().get(most_urgent..).unwrap_or_default();
+        Ok(Self { remaining, ..Self::new(id.into(), state, priorities) })
     }
 
     pub fn skipping_paused(mut self) -> Self {

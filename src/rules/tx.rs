@@ -3,7 +3,7 @@
 //! It holds a working copy of each context that a rule has named. Rules change that copy in memory,
 //! every change of a row is counted in it, and it is stored once, however many calls share the commit.
 
-use std::collections::{HashMap, hash_map};
+use std::collections::{BTreeMap, btree_map};
 use std::sync::Arc;
 
 use super::convert::decode;
@@ -84,7 +84,7 @@ pub struct Tx<'a> {
     owner: Option<OwnerId>,
     alive: Vec<(OwnerId, bool)>,
     settings: Option<Settings>,
-    contexts: HashMap<ContextId, WorkingCopy>,
+    contexts: BTreeMap<ContextId, WorkingCopy>,
     changed: Vec<ContextId>,
 }
 
@@ -178,13 +178,13 @@ impl<'a> Tx<'a> {
                 self.forget_reads()?;
             }
             let found = self.read().contexts(ContextScan::One(id))?;
-            found.into_iter().for_each(|context| self.keep(context));
+            self.keep(found.into_iter().next().unwrap_or_else(|| ContextRow::empty(id)));
         }
-        Ok(self.contexts.entry(id.clone()).or_default())
+        Ok(self.contexts.get_mut(id).ok_or_else(|| Error::storage("the repository gave another context"))?)
     }
 
     fn keep(&mut self, ContextRow { id, counts, control }: ContextRow) {
-        if let hash_map::Entry::Vacant(entry) = self.contexts.entry(id) {
+        if let btree_map::Entry::Vacant(entry) = self.contexts.entry(id) {
             entry.insert(WorkingCopy { counts, control, ..WorkingCopy::default() });
         }
     }

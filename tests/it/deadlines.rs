@@ -76,3 +76,13 @@ fn behind_a_context_that_is_locked_on_postgresql() {
     );
     assert_eq!(texts(claim(&server.open()).inputs()), ["a", "b", "c", "d", "e", "f"]);
 }
+
+#[test]
+fn a_claim_that_finds_nothing_waits_for_no_writer_even_just_after_an_enqueue() {
+    let place = Place::new();
+    let (queue, hog) = (place.open(), place.sql());
+    put(&queue, "a");
+    claim(&place.open()).ack().unwrap();
+    hog.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(claim(&queue).is_empty());
+}
