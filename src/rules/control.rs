@@ -134,15 +134,29 @@ pub fn pause(tx: &mut Tx, contexts: &Contexts, reason: &str) -> Step<()> {
     in_each(tx, contexts, pause_one).map(drop)
 }
 
+/// What has failed is at the front of its priority, unless a predicate took it from further back. So
+/// this does not read a long queue to its end, and what it misses is free within a minute.
+fn end_back_offs(tx: &mut Tx, id: &ContextId) -> Step<()> {
+    for priority in Priority::ALL.chunks(1) {
+        let (mut cursor, mut passed) = (Cursor::new(id.into(), State::Pending, priority), 0);
+        while passed < 64
+            && let Some(mut row) = cursor.next(tx)?
+        {
+            passed += usize::from(row.failures == 0);
+            if row.retry_at.is_some() {
+                settle::end_back_off(tx, &mut row)?;
+                tx.update(State::Pending, &row)?;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Lifts pauses, back-offs and delays, and forgives the failed turns behind them.
 pub fn resume(tx: &mut Tx, contexts: &Contexts) -> Step<()> {
     set_pauses(tx, contexts, false)?;
     let resume_one = |tx: &mut Tx, id: &ContextId| {
-        let mut cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
-        while let Some(mut row) = cursor.find(tx, |row| row.retry_at.is_some())? {
-            settle::end_back_off(tx, &mut row)?;
-            tx.update(State::Pending, &row)?;
-        }
+        end_back_offs(tx, id)?;
         let control = tx.control_mut(id)?;
         (control.paused, control.delay) = (None, None);
         control.owed = control.owed.take().map(OwedTurn::forgiven);
