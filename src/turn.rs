@@ -129,6 +129,7 @@ impl Turn {
         &self.0.finish.key
     }
 
+    #[cfg(feature = "tokio")]
     pub(crate) fn how_to_finish(&self) -> &Finish {
         &self.0.finish
     }

@@ -92,3 +92,13 @@ fn misuse_is_an_error() {
     assert!(matches!(claim(&memory).ack_with(|db: &mut Connection| db.execute(SAVE, ())), Err(Error::Unsupported(_))));
     assert_eq!(memory.size().unwrap(), 1);
 }
+
+#[test]
+fn a_turn_that_was_taken_away_saves_nothing_through_an_empty_claim() {
+    let (place, queue) = with_one_input();
+    let turn = queue.begin_turn(&id("main")).unwrap().unwrap();
+    let empty = turn.steer().unwrap();
+    queue.release(&id("main")).unwrap();
+    assert!(matches!(empty.ack_with(|db: &mut Connection| db.execute(SAVE, ())), Err(Error::TurnLost)));
+    assert_eq!(place.column("SELECT text FROM transcript"), [""; 0]);
+}
