@@ -194,3 +194,12 @@ mod linux {
         assert_eq!(finish(command.current_dir(place.folder.path()), b"").field("text"), ["a"]);
     }
 }
+
+#[test]
+fn a_power_cut_that_undid_the_switch_to_wal_mode_but_left_the_wal_does_no_harm() {
+    let place = Place::new();
+    place.sql().execute_batch("CREATE TABLE own (text); INSERT INTO own VALUES ('kept')").unwrap();
+    std::fs::write(place.beside("-wal"), [0; 32]).unwrap();
+    put(&place.open(), "a");
+    assert_eq!(place.column("SELECT text FROM own UNION ALL SELECT text FROM midturn_pending"), ["kept", "a"]);
+}

@@ -132,6 +132,11 @@ fn prepare(path: &Path, opening: &Opening<'_>, options: &SqliteOptions) -> Resul
     if pragma::<String>(&connection, "journal_mode = WAL")? != "wal" {
         return Err(Error::storage("its file system does not support SQLite's WAL mode"));
     }
+    // A power cut can undo the switch and leave the WAL, which SQLite then uses without switching
+    // again. Closing removes that WAL, so the next attempt does switch.
+    if Header::read(opening.database.file()).is_ok_and(|header| header.is_some_and(|header| !header.is_wal_mode)) {
+        return Err(Error::Busy);
+    }
     schema::migrate(&connection)?;
     Ok(connection)
 }
