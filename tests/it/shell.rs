@@ -42,7 +42,7 @@ fn the_documented_queries_answer_their_questions() {
     assert_eq!(Vec::from_iter(waiting.lines().map(|line| line.rsplit('|').next().unwrap())), ["waits", "healthy"]);
     assert_eq!(Vec::from_iter(stuck.lines().map(|line| line.split('|').next().unwrap())), ["halted", "main"]);
     assert!(
-        stuck.contains(&format!("main|1|{}|20", std::process::id())) && stuck.contains("paused on request"),
+        stuck.contains(&format!("main|1|running||{}|20", std::process::id())) && stuck.contains("halted|0|paused|"),
         "{stuck}"
     );
     assert!(fate.starts_with("main|cancelled|cancelled|"), "{fate}");
