@@ -2,6 +2,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 use crate::repository::{Limits, MessageQueueRepository, ReadTx, Waker, WritePlan, WriteTx};
@@ -28,7 +29,9 @@ pub struct Faults(Weak<Mutex<Plan>>);
 
 struct Plan {
     /// `None` after a crash.
-    repository: Option<Arc<dyn MessageQueueRepository>>,
+    owner: Option<Arc<Owner>>,
+    /// When it crashed, and what tells whether calls that were under way still keep it open.
+    crash: Option<(Instant, Weak<()>)>,
     commits: u64,
     /// The number of the commit, whether it is made first, and what goes wrong.
     fault: Option<(u64, bool, Fault)>,
@@ -36,11 +39,21 @@ struct Plan {
     was_reached: Arc<AtomicBool>,
 }
 
+struct Owner {
+    repository: Box<dyn MessageQueueRepository>,
+    /// It is dropped after the repository.
+    is_open: Arc<()>,
+}
+
+/// How long after a crash calls wait for those that were under way, which may be stuck on purpose.
+const LAST_CALLS: Duration = Duration::from_secs(2);
+
 impl FaultyRepository {
     /// Wraps `repository`, and gives the controls too.
     pub fn new(repository: impl MessageQueueRepository) -> (Self, Faults) {
         let plan = Arc::new(Mutex::new(Plan {
-            repository: Some(Arc::new(repository)),
+            owner: Some(Arc::new(Owner { repository: Box::new(repository), is_open: Arc::default() })),
+            crash: None,
             commits: 0,
             fault: None,
             was_reached: Arc::default(),
@@ -49,8 +62,15 @@ impl FaultyRepository {
         (Self(plan), faults)
     }
 
-    fn inner(&self) -> Result<Arc<dyn MessageQueueRepository>> {
-        lock(&self.0).repository.clone().ok_or(Error::SimulatedCrash)
+    /// A crash is reported only once the owner is dead, so that a restart finds what it held free.
+    fn inner(&self) -> Result<Arc<Owner>> {
+        let plan = lock(&self.0);
+        let (owner, crash) = (plan.owner.clone(), plan.crash.clone());
+        drop(plan);
+        while crash.as_ref().is_some_and(|(at, is_open)| is_open.strong_count() > 0 && at.elapsed() < LAST_CALLS) {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        owner.ok_or(Error::SimulatedCrash)
     }
 }
 
@@ -59,7 +79,9 @@ impl Faults {
     /// every later call or drop changes nothing. A call under way on another thread completes first,
     /// and the owner lives until then.
     pub fn crash(&self) {
-        drop(self.with(|plan| plan.repository.take()));
+        drop(self.with(|plan| {
+            plan.owner.take().inspect(|owner| plan.crash = Some((Instant::now(), Arc::downgrade(&owner.is_open))))
+        }));
     }
 
     /// Makes the `n`th commit from now roll back and meet `fault`. The next one is 1.
@@ -90,12 +112,12 @@ impl Faults {
 
 impl MessageQueueRepository for FaultyRepository {
     fn read(&self, work: &mut dyn FnMut(&mut dyn ReadTx)) -> Result<()> {
-        self.inner()?.read(work)
+        self.inner()?.repository.read(work)
     }
 
     fn write(&self, plan: &WritePlan, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
         let mut struck = None;
-        self.inner()?.write(plan, &mut |tx| {
+        self.inner()?.repository.write(plan, &mut |tx| {
             work(tx) && {
                 let mut plan = lock(&self.0);
                 plan.commits += 1;
@@ -119,23 +141,23 @@ impl MessageQueueRepository for FaultyRepository {
     }
 
     fn limits(&self) -> Limits {
-        self.inner().map(|inner| inner.limits()).unwrap_or_default()
+        self.inner().map(|inner| inner.repository.limits()).unwrap_or_default()
     }
 
     fn subscribe(&self, on_change: Waker) -> Result<()> {
-        self.inner()?.subscribe(on_change)
+        self.inner()?.repository.subscribe(on_change)
     }
 
-    fn compact(&self, deadline: Option<std::time::Instant>) -> Result<bool> {
-        self.inner()?.compact(deadline)
+    fn compact(&self, deadline: Option<Instant>) -> Result<bool> {
+        self.inner()?.repository.compact(deadline)
     }
 
     fn check(&self) -> Result<Vec<String>> {
-        self.inner()?.check()
+        self.inner()?.repository.check()
     }
 
     fn backup(&self, to: &Path) -> Result<()> {
-        self.inner()?.backup(to)
+        self.inner()?.repository.backup(to)
     }
 }
 
