@@ -8,6 +8,8 @@ mod group_commit;
 mod hints;
 mod listeners;
 mod op;
+#[cfg(all(test, feature = "testing"))]
+mod tests;
 mod wait;
 mod waiters;
 mod write_queue;
@@ -212,15 +214,14 @@ impl Engine {
     /// Blocks until a caller is to lead or has been served. It gives `Waiting` if its time ran out first.
     fn wait_in_queue(&self, caller: &Arc<Caller>) -> Status {
         loop {
-            let mut state = lock(&caller.state);
-            let (status, others) = (take(&mut state.status), take(&mut state.others));
-            drop(state);
+            let status = take(&mut lock(&caller.state).status);
             match (status, caller.deadline.checked_duration_since(Instant::now())) {
                 (Status::Waiting, Some(left)) => thread::park_timeout(left),
                 (Status::Waiting, None) if lock(&self.queue).withdraw(caller) => return status,
                 // It is part of a commit, which ends by the same deadline unless the disk is slow.
                 (Status::Waiting, None) => thread::park_timeout(Duration::from_millis(10)),
                 _ => {
+                    let others = take(&mut lock(&caller.state).others);
                     group_commit::wake_all(others);
                     return status;
                 }
