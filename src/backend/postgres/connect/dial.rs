@@ -16,10 +16,10 @@ use postgres::tls::{MakeTlsConnect, TlsConnect};
 use postgres::{Config, Socket};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::errors::BoxError;
 use super::fork::{self, Canary};
 use super::hosts::Address;
 use super::link::{Deadline, Link, Stream, Transport, timed_out};
+use crate::error::BoxError;
 
 /// The message's length, and the code that asks for TLS.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];

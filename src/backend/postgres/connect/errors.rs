@@ -9,9 +9,7 @@ use postgres::error::SqlState;
 
 use super::dial::Failure;
 use super::hosts::Endpoint;
-use crate::error::{Cause, Error};
-
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::error::{BoxError, Cause, Error};
 
 pub fn translate(error: postgres::Error) -> Error {
     match error.code() {

@@ -23,12 +23,12 @@ use postgres::tls::{MakeTlsConnect, TlsConnect};
 use postgres::{Config, NoTls, Socket};
 
 use self::dial::{Encryption, Failure, Handshake};
+use self::errors::Failures;
 pub use self::errors::translate;
-use self::errors::{BoxError, Failures};
 use self::hosts::{Address, Endpoint};
 pub use self::link::Link;
 use self::settings::Settings;
-use crate::error::Result;
+use crate::error::{BoxError, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);

@@ -9,8 +9,8 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, SupportedProtocolVersion};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::errors::BoxError;
 use super::verify::{Trust, Verifier};
+use crate::error::BoxError;
 
 pub struct Tls {
     pub roots: Roots,

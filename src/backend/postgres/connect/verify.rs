@@ -13,7 +13,7 @@ use x509_cert::der::oid::db::{rfc4519::COMMON_NAME, rfc5280::ID_CE_SUBJECT_ALT_N
 use x509_cert::der::{Decode, Encode};
 use x509_cert::{Certificate, TbsCertificate};
 
-use super::errors::BoxError;
+use crate::error::BoxError;
 
 #[derive(Debug)]
 pub struct Verifier {
