@@ -68,7 +68,8 @@ impl Claim {
         self.split_saved(saved).ack()
     }
 
-    pub(crate) fn split_saved(&mut self, saved: impl IntoIterator<Item = Uuid>) -> Self {
+    /// Moves the inputs with these uuids into a claim of their own.
+    pub fn split_saved(&mut self, saved: impl IntoIterator<Item = Uuid>) -> Self {
         let saved = HashSet::<Uuid>::from_iter(saved);
         let inputs = self.inputs.extract_if(.., |input| saved.contains(&input.uuid)).collect();
         self.part(inputs)

@@ -12,6 +12,20 @@ use crate::rules::settle::Verdict;
 #[must_use = "a claim that is dropped goes back to the queue; ack it once its inputs are saved"]
 pub struct Claim(pub(super) crate::Claim);
 
+impl From<crate::Claim> for Claim {
+    fn from(mut claim: crate::Claim) -> Self {
+        claim.handle.never_blocks = true;
+        Self(claim)
+    }
+}
+
+/// For a thread that may block. Dropping the claim still releases it in the background.
+impl From<Claim> for crate::Claim {
+    fn from(claim: Claim) -> Self {
+        claim.0
+    }
+}
+
 impl Claim {
     /// The inputs, in drain order.
     pub fn inputs(&self) -> &[QueuedInput] {

@@ -41,6 +41,11 @@ impl Turn {
         }
     }
 
+    /// The same turn, for a thread that may block.
+    pub fn as_sync(&self) -> &crate::Turn {
+        &self.0
+    }
+
     /// The context that it runs in.
     pub fn context(&self) -> &ContextId {
         self.0.context()

@@ -38,6 +38,21 @@ async fn a_turn_is_steered_stopped_and_measured() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_claim_and_a_turn_pass_between_tasks_and_threads() -> Result<()> {
+    let place = Place::new();
+    let queue = MessageQueueManager::open(&place.file).await?;
+    let Admission::Engaged(turn) = queue.submit(input("seed")).await? else { panic!("it was idle") };
+    let saved = queue.enqueue_all(vec![input("a"), input("b")]).await?[1].uuid();
+
+    let (seed, shared) = (midturn::Claim::from(turn.take_seed()), turn.as_sync().clone());
+    let mut steering = std::thread::spawn(move || seed.ack().and_then(|()| shared.steer())).join().unwrap()?;
+    midturn::tokio::Claim::from(steering.split_saved([saved])).ack().await?;
+    drop(steering);
+    assert_eq!(texts(turn.steer().await?.inputs()), ["a"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_drop_does_not_wait_for_the_database() -> Result<()> {
     let place = Place::new();
     let queue = MessageQueueManager::open(&place.file).await?;
