@@ -20,8 +20,11 @@ use crate::sys::locks::{Handle, Kind};
 /// A full check is trusted for this long, so that a tight loop does not pay for one at each call.
 const RECENTLY: Duration = Duration::from_millis(1);
 
-/// A change counter that moves further than this between two checks, or moves back, is another file's.
-const MOST_CHANGES: u32 = 1 << 28;
+/// No stream of commits raises the change counter faster than once in this time.
+const MICROS_PER_CHANGE: u128 = 5;
+
+/// However long ago the last check was, a counter that has moved further than this is another file's.
+const MOST_CHANGES: u128 = 1 << 28;
 
 pub struct Files {
     pub database: PathBuf,
@@ -31,10 +34,26 @@ pub struct Files {
     pub parent: Parent,
     identities: [(PathBuf, Identity); 3],
     checked: Mutex<Option<Instant>>,
-    /// The database's change counter at the last check.
-    counter: Mutex<Option<u32>>,
+    counter: Mutex<Option<Counter>>,
     index: Handle,
     main: Handle,
+}
+
+/// The database's change counter at the last check.
+#[derive(Clone, Copy)]
+struct Counter {
+    value: u32,
+    /// Each frame that was in the WAL may raise it by one at a checkpoint.
+    frames: u64,
+    read_at: Instant,
+}
+
+impl Counter {
+    /// Whether commits and checkpoints since then can explain this value.
+    fn can_reach(self, value: u32) -> bool {
+        let commits = self.read_at.elapsed().as_micros() / MICROS_PER_CHANGE + 1;
+        u128::from(value.wrapping_sub(self.value)) <= (commits + u128::from(self.frames)).min(MOST_CHANGES)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -90,17 +109,17 @@ impl Files {
     /// Whether the header follows from the last one that was seen. `None` if there is no header.
     fn is_same_database(&self) -> io::Result<Option<bool>> {
         let mut last = lock(&self.counter);
+        let (read_at, frames) = (Instant::now(), header::frames_in_wal(self.index.file())?);
         let Some(header) = Header::read(self.main.file())? else { return Ok(None) };
-        let changes = header.counter.zip(*last).map_or(0, |(now, last)| now.wrapping_sub(last));
-        let is_same = header.is_wal_mode && changes < MOST_CHANGES;
+        let is_same = header.is_wal_mode && header.counter.zip(*last).is_none_or(|(now, last)| last.can_reach(now));
         if is_same {
-            *last = header.counter.or(*last);
+            *last = header.counter.map(|value| Counter { value, frames, read_at }).or(*last);
         }
         Ok(Some(is_same))
     }
 
     pub fn change_counter(&self) -> u32 {
-        lock(&self.counter).unwrap_or(0)
+        lock(&self.counter).map_or(0, |counter| counter.value)
     }
 
     pub fn frames_in_wal(&self) -> Result<u64> {
