@@ -56,6 +56,10 @@ pub enum Error {
         cap: u64,
     },
 
+    /// The input was to be [rejected if its context is busy](crate::InputBuilder::reject_if_busy), and was not stored.
+    #[error("context {0:?} is busy, so the input was not stored; send it again when the turn is over")]
+    ContextBusy(ContextId),
+
     /// No input has this uuid.
     #[error("no input has uuid {0}; it was never stored, or its retention is over")]
     NotFound(Uuid),
@@ -199,6 +203,7 @@ impl Error {
                 | Self::TooLarge { .. }
                 | Self::UuidInUse { .. }
                 | Self::QueueFull { .. }
+                | Self::ContextBusy(_)
                 | Self::NotFound(_)
                 | Self::WrongState { .. }
                 | Self::ClaimLost

@@ -94,8 +94,8 @@ pub use self::manager::{ManagerBuilder, MessageQueueManager, Records};
 pub use self::metrics::{LoggingMessageQueueListener, MetricsGuard, QueueMetricsInterceptor};
 pub use self::model::{
     Change, Clock, ContextId, ContextStats, Contexts, Edit, Event, Filter, Imported, InputBuilder, Interrupt,
-    Leftovers, MessageQueueListener, Overflow, Policy, Priority, QueuedInput, Reaped, Receipt, Record, Released,
-    Removal, State, Stats, Stop, TurnChange, TurnEvent, TurnId, TurnOptions, WaitReason, on_turn,
+    Leftovers, MessageQueueListener, Mode, Overflow, Policy, Position, Priority, QueuedInput, Reaped, Receipt, Record,
+    Released, Removal, State, Stats, Stop, TurnChange, TurnEvent, TurnId, TurnOptions, WaitReason, on_turn,
 };
 #[doc(no_inline)]
 pub use self::repository::MessageQueueRepository;

@@ -9,7 +9,7 @@ use crate::engine::{Engine, Op, Rule};
 use crate::error::{Error, Result};
 use crate::model::Reaped;
 use crate::repository::Commit;
-use crate::rules::{Tx, owners, ready_queue, reap};
+use crate::rules::{Tx, owners, ready_queue, reap, schedule};
 
 /// Gives the deadline of each next step, or `None` to stop.
 type Pace<'a> = &'a dyn Fn() -> Option<Instant>;
@@ -21,6 +21,7 @@ pub(crate) fn pass(engine: &Engine, thorough: bool, pace: Pace<'_>) -> Result<Re
     let mut any_work = |tx: &mut Tx| {
         Ok(owners::recover(tx)?
             + reap::expire(tx)?
+            + schedule::place_due(tx)?
             + reap::trim(tx)?
             + reap::prune(tx)?
             + ready_queue::follow_clock_back(tx)?)
@@ -28,6 +29,7 @@ pub(crate) fn pass(engine: &Engine, thorough: bool, pace: Pace<'_>) -> Result<Re
     if engine.check(&mut any_work)?.is_none() {
         reaped.recovered = repeat(engine, owners::recover, pace)?;
         reaped.expired = repeat(engine, reap::expire, pace)?;
+        repeat(engine, schedule::place_due, pace)?;
         reaped.evicted = repeat(engine, reap::trim, pace)?;
         reaped.pruned = repeat(engine, reap::prune, pace)?;
         repeat(engine, ready_queue::follow_clock_back, pace)?;

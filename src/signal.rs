@@ -52,7 +52,10 @@ impl Signal {
     /// Judges alerts by what had been reported when the wait began, so that all who wait together are told.
     pub(crate) fn anything_new(&self) -> impl Fn(Alerts) -> Attempt<Interrupt> {
         let known = lock(&self.reported).clone();
-        move |alerts| interrupt(&alerts, &known).inspect(|_| *lock(&self.reported) = alerts.urgent).into()
+        move |alerts| {
+            let found = interrupt(&alerts, &known).inspect(|_| *lock(&self.reported) = alerts.urgent);
+            found.map_or(Attempt::NotYet(alerts.next_due), Attempt::Ready)
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use crate::claim::Claim;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
-use crate::model::{ContextId, Contexts, Receipt, TurnId, TurnOptions, time};
+use crate::model::{ContextId, Contexts, QueuedInput, Receipt, TurnId, TurnOptions, command, time};
 use crate::ops::{self, Finish};
 use crate::rules::begin::Engaged;
 use crate::rules::ending::Ending;
@@ -26,7 +26,8 @@ pub enum Admission<T = Turn> {
     /// The context was idle and is now yours.
     Engaged(T),
     /// A turn is running and will get the input. Or none can start: the receipt
-    /// [says why](Receipt::wait_reason), or the input is LATER, or a duplicate that has had its turn.
+    /// [says why](Receipt::wait_reason), or the input is LATER, passive, not due yet, or a duplicate
+    /// that has had its turn.
     Queued(Receipt),
 }
 
@@ -173,10 +174,26 @@ impl Turn {
 
     /// Claims what arrived since the last iteration boundary.
     ///
-    /// It never takes a command. From behind a waiting command, and in a command's own turn, it
-    /// takes only NOW input. After Stop it takes nothing.
+    /// It never takes a command or a follow-up. From behind a waiting command, and in a command's own
+    /// turn, it takes only NOW input. After Stop it takes nothing.
     pub fn steer(&self) -> Result<Claim> {
-        Ok(self.claim(self.handle().run(ops::steer(self.key().clone(), self.0.finish.options))?.into_ready()))
+        let op = ops::steer(self.key().clone(), self.0.finish.options, ops::EVERYTHING);
+        Ok(self.claim(self.handle().run(op)?.into_ready()))
+    }
+
+    /// As [`steer`](Self::steer), but it leaves the inputs for which `predicate` is false to a later
+    /// turn. The predicate runs as that of a [filter](crate::Filter::matching) does.
+    pub fn steer_matching(&self, predicate: impl Fn(&QueuedInput) -> bool) -> Result<Claim> {
+        let op = ops::steer(self.key().clone(), self.0.finish.options, Some(predicate));
+        Ok(self.claim(self.handle().run_here(op)?.into_ready()))
+    }
+
+    /// Blocks until one of these commands waits, such as `["/approve", "/deny"]` in any letter case,
+    /// and claims it for this turn. It passes whatever else waits. The claim is empty on time-out or Stop.
+    pub fn wait_for_command(&self, names: &[impl AsRef<str>], timeout: Duration) -> Result<Claim> {
+        let (handle, names) = (self.handle(), command::names(names)?);
+        let attempt = || handle.run(ops::take_command(self.key().clone(), names.clone()));
+        Ok(self.claim(signal::waiting(self.key(), timeout).block(handle, attempt)?.flatten()))
     }
 
     /// The turn's interrupt signal.

@@ -34,13 +34,26 @@ ALTER TABLE midturn_inputs
     ADD crashes bigint NOT NULL DEFAULT 0,
     ADD failing_since bigint,
     ADD retry_at bigint,
-    -- These are reserved for authors, modes, due times, moves within a tier and coalescing.
     ADD author text,
-    ADD mode bigint,
+    ADD coalescing_key text COLLATE "C",
+    ADD detects_command boolean NOT NULL DEFAULT false,
+    -- The modes are 0 (steer), 1 (follow-up) and 2 (passive).
+    ADD mode bigint NOT NULL DEFAULT 0,
+    -- A row with a due time and no position is scheduled. It gets a position once it is due, as a row that is moved does.
     ADD due_at bigint,
-    ADD position bigint,
-    ADD coalescing_key text;
+    ADD position bigint;
 
+-- Within a priority, rows are in commit order unless they were moved, and the scheduled ones come last.
+DROP INDEX midturn_inputs_by_context, midturn_inputs_by_tier;
+CREATE INDEX midturn_inputs_by_context ON midturn_inputs (
+    context_id, state, priority, (coalesce(position, 4611686018427387904 + due_at, sequence << 20)), sequence);
+CREATE INDEX midturn_inputs_by_tier ON midturn_inputs (
+    (state || priority::text), (coalesce(position, 4611686018427387904 + due_at, sequence << 20)), sequence);
+CREATE INDEX midturn_inputs_by_due ON midturn_inputs (due_at, sequence) WHERE due_at IS NOT NULL AND position IS NULL;
+CREATE INDEX midturn_inputs_by_context_due ON midturn_inputs (context_id, (due_at + 0), sequence)
+    WHERE due_at + 0 IS NOT NULL AND position IS NULL;
+CREATE INDEX midturn_inputs_by_coalescing_key ON midturn_inputs ((context_id || ''), coalescing_key)
+    WHERE coalescing_key IS NOT NULL AND state = 'pending';
 CREATE INDEX midturn_inputs_by_context_expiry ON midturn_inputs (context_id, (expires_at + 0), sequence)
     WHERE expires_at IS NOT NULL AND state = 'pending';
 
@@ -51,8 +64,9 @@ CREATE TABLE midturn_context_rows (
     -- NULL counts are unknown, and are counted when they are read.
     pending        bigint DEFAULT 0,
     claimed        bigint DEFAULT 0,
-    -- No pending input expires before this time.
+    -- No pending input expires, and no scheduled one is due, before these times.
     next_expiry    bigint,
+    next_due       bigint,
     paused         text,
     -- The turn that has begun and has not finished.
     turn_id        bigint,
@@ -88,7 +102,7 @@ INSERT INTO midturn_context_rows
 SELECT context_id, 1, pending, claimed,
        (SELECT min(expires_at + 0) FROM midturn_inputs
         WHERE context_id = old.context_id AND state = 'pending' AND expires_at IS NOT NULL),
-       paused,
+       NULL, paused,
        CASE WHEN is_owed THEN 1 + (random() * 4e18)::bigint END, coalesce(turn_since, now), turn_command,
        failures, 0, CASE WHEN failures > 0 THEN now END, last_error,
        turn_owner, turn_token, turn_since, turn_stopped,
@@ -99,7 +113,28 @@ FROM (SELECT *, unfinished OR turn_owner IS NOT NULL AS is_owed, coalesce(suspen
              (extract(epoch FROM now()) * 1000)::bigint AS now
       FROM midturn_context_state) AS old;
 
--- Replacing the view keeps its grants, and the views that users have built on it.
+-- Replacing a view keeps its grants, and the views that users have built on it.
+CREATE OR REPLACE VIEW midturn_pending AS
+SELECT sequence, uuid, context_id, (ARRAY['now', 'next', 'later'])[priority + 1] AS priority,
+       midturn_text(text) AS text,
+       midturn_time(enqueued_at) AS enqueued_at, midturn_time(expires_at) AS expires_at,
+       source, is_command, metadata, attachments, deliveries, failures, reason,
+       author, (ARRAY['steer', 'follow-up', 'passive'])[mode + 1] AS mode, midturn_time(due_at) AS due_at, coalescing_key
+FROM midturn_inputs AS input
+WHERE state = 'pending' AND (expires_at IS NULL OR expires_at > extract(epoch FROM now()) * 1000)
+ORDER BY input.priority, coalesce(position, 4611686018427387904 + input.due_at, sequence << 20), sequence;
+
+CREATE OR REPLACE VIEW midturn_status AS
+SELECT sequence, uuid, context_id, state, reason,
+       (ARRAY['now', 'next', 'later'])[priority + 1] AS priority, midturn_text(text) AS text,
+       midturn_time(enqueued_at) AS enqueued_at, midturn_time(changed_at) AS changed_at,
+       source, deliveries, failures, author, (ARRAY['steer', 'follow-up', 'passive'])[mode + 1] AS mode
+FROM midturn_inputs
+ORDER BY sequence;
+
+CREATE OR REPLACE VIEW midturn_history AS
+SELECT * FROM midturn_status WHERE state NOT IN ('pending', 'claimed') ORDER BY sequence;
+
 CREATE OR REPLACE VIEW midturn_contexts AS
 SELECT context.context_id, waiting.pending,
        (SELECT count(*) FROM midturn_inputs WHERE context_id = context.context_id AND state = 'claimed') AS claimed,
@@ -146,6 +181,7 @@ WHERE context.context_id = input.context_id AND context.turn_id IS NOT NULL
 CREATE VIEW midturn_input_rows AS
 SELECT sequence, uuid, context_id, source, is_command, enqueued_at, ttl_ms, priority, state, changed_at, expires_at,
        owner, token, turn_id, deliveries, failures, crashes, failing_since, retry_at, bytes, reason,
+       author, coalescing_key, detects_command, mode, due_at, position,
        CASE WHEN bytes <= 4096 THEN text END AS text,
        CASE WHEN bytes <= 4096 THEN metadata END AS metadata,
        CASE WHEN bytes <= 4096 THEN attachments END AS attachments
@@ -189,12 +225,12 @@ BEGIN
 
     IF cardinality(changed) > 0 THEN
         UPDATE midturn_context_rows AS c
-        SET (version, pending, claimed, next_expiry, paused, turn_id, owed_since, command, errors, crashes,
+        SET (version, pending, claimed, next_expiry, next_due, paused, turn_id, owed_since, command, errors, crashes,
              failing_since, last_error, owner, token, running_since, stopped, delayed_since, delayed_until,
              is_back_off, input_retry_at, lane, ticket)
-          = (new_version, n.pending, n.claimed, n.next_expiry, n.paused, n.turn_id, n.owed_since, n.command, n.errors,
-             n.crashes, n.failing_since, n.last_error, n.owner, n.token, n.running_since, n.stopped, n.delayed_since,
-             n.delayed_until, n.is_back_off, n.input_retry_at, n.lane, n.ticket)
+          = (new_version, n.pending, n.claimed, n.next_expiry, n.next_due, n.paused, n.turn_id, n.owed_since, n.command,
+             n.errors, n.crashes, n.failing_since, n.last_error, n.owner, n.token, n.running_since, n.stopped,
+             n.delayed_since, n.delayed_until, n.is_back_off, n.input_retry_at, n.lane, n.ticket)
         FROM unnest(changed) AS n WHERE c.context_id = n.context_id AND c.version = n.version;
         GET DIAGNOSTICS done = ROW_COUNT;
         IF done = 0 AND new_policy.id IS NULL THEN RETURN NULL; END IF;
@@ -203,28 +239,28 @@ BEGIN
     IF cardinality(created) > 0 THEN
         INSERT INTO midturn_context_rows SELECT * FROM unnest(created);
     END IF;
+    IF cardinality(deleted) > 0 THEN
+        DELETE FROM midturn_inputs WHERE sequence = ANY (deleted);
+    END IF;
     IF cardinality(inserted) > 0 THEN
         INSERT INTO midturn_inputs (
             sequence, uuid, context_id, source, is_command, enqueued_at, ttl_ms, priority, state, changed_at,
             expires_at, owner, token, turn_id, deliveries, failures, crashes, failing_since, retry_at, bytes, reason,
-            text, metadata, attachments)
+            author, coalescing_key, detects_command, mode, due_at, position, text, metadata, attachments)
         OVERRIDING SYSTEM VALUE SELECT * FROM unnest(inserted);
     END IF;
     IF cardinality(updated) > 0 THEN
         -- Content stays as it is unless the row brings new content, or its state erases it.
         UPDATE midturn_inputs AS i
         SET (priority, state, changed_at, expires_at, owner, token, turn_id, deliveries, failures, crashes,
-             failing_since, retry_at, bytes, reason)
+             failing_since, retry_at, bytes, reason, mode, is_command, due_at, position)
           = (n.priority, n.state, n.changed_at, n.expires_at, n.owner, n.token, n.turn_id, n.deliveries, n.failures,
-             n.crashes, n.failing_since, n.retry_at, n.bytes, n.reason),
+             n.crashes, n.failing_since, n.retry_at, n.bytes, n.reason, n.mode, n.is_command, n.due_at, n.position),
             text = CASE WHEN n.replaces THEN n.text ELSE i.text END,
             metadata = CASE WHEN n.replaces THEN n.metadata ELSE i.metadata END,
             attachments = CASE WHEN n.replaces THEN n.attachments ELSE i.attachments END
         FROM (SELECT *, text IS NOT NULL OR state IN ('acked', 'cancelled') AS replaces FROM unnest(updated)) AS n
         WHERE i.sequence = n.sequence;
-    END IF;
-    IF cardinality(deleted) > 0 THEN
-        DELETE FROM midturn_inputs WHERE sequence = ANY (deleted);
     END IF;
     IF cardinality(forgotten) > 0 THEN
         DELETE FROM midturn_context_rows AS c WHERE context_id = ANY (forgotten) AND version IN (0, new_version)
@@ -254,10 +290,10 @@ CREATE TRIGGER midturn_on_policy BEFORE UPDATE ON midturn_policy FOR EACH ROW EX
 -- find out whether they have work.
 CREATE FUNCTION midturn_edited(ids text[]) RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
     UPDATE midturn_policy SET live = -1 WHERE total_cap IS NOT NULL AND xmin <> pg_current_xact_id()::xid;
-    INSERT INTO midturn_context_rows AS c (context_id, version, pending, claimed, next_expiry, lane, ticket)
-    SELECT DISTINCT id, -txid_current(), NULL::bigint, NULL::bigint, 0, 0, 0 FROM unnest(ids) AS id WHERE id IS NOT NULL
+    INSERT INTO midturn_context_rows AS c (context_id, version, pending, claimed, next_expiry, next_due, lane, ticket)
+    SELECT DISTINCT id, -txid_current(), NULL::bigint, NULL::bigint, 0, 0, 0, 0 FROM unnest(ids) AS id WHERE id IS NOT NULL
     ON CONFLICT (context_id) DO UPDATE
-    SET (version, pending, claimed, next_expiry, lane, ticket) = (excluded.version, NULL, NULL, 0, 0, 0)
+    SET (version, pending, claimed, next_expiry, next_due, lane, ticket) = (excluded.version, NULL, NULL, 0, 0, 0, 0)
     WHERE c.version <> excluded.version;
 $$;
 
@@ -269,7 +305,9 @@ BEGIN
     END IF;
     IF TG_OP <> 'DELETE' AND NOT (
         octet_length(new.context_id) BETWEEN 1 AND 1024 AND new.source IS DISTINCT FROM ''
-        AND coalesce(new.ttl_ms, 1) > 0 AND new.priority BETWEEN 0 AND 2
+        AND coalesce(new.ttl_ms, 1) > 0 AND new.priority BETWEEN 0 AND 2 AND new.mode BETWEEN 0 AND 2
+        AND coalesce(new.due_at, 0) BETWEEN 0 AND 253402300799999
+        AND coalesce(new.position, 0) BETWEEN 0 AND 4611686018427387903
         AND new.state IN ('pending', 'claimed', 'acked', 'cancelled', 'drained', 'expired', 'evicted', 'dead')
         AND (new.owner IS NOT NULL) = (new.state = 'claimed')
         AND least(new.deliveries, new.failures, new.crashes, new.bytes) >= 0

@@ -11,6 +11,8 @@ ALTER TABLE midturn_settings RENAME COLUMN trim_due TO is_trim_due;
 PRAGMA writable_schema = OFF;
 
 DROP VIEW IF EXISTS midturn_contexts;
+DROP VIEW IF EXISTS midturn_pending;
+DROP VIEW IF EXISTS midturn_status;
 DROP TRIGGER IF EXISTS midturn_on_insert;
 DROP TRIGGER IF EXISTS midturn_on_state;
 DROP TRIGGER IF EXISTS midturn_on_move;
@@ -37,12 +39,26 @@ ALTER TABLE midturn_inputs ADD COLUMN turn_id INTEGER;
 ALTER TABLE midturn_inputs ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE midturn_inputs ADD COLUMN failing_since INTEGER;
 ALTER TABLE midturn_inputs ADD COLUMN retry_at INTEGER;
--- These are reserved for authors, modes, due times, moves within a tier and coalescing.
 ALTER TABLE midturn_inputs ADD COLUMN author TEXT;
-ALTER TABLE midturn_inputs ADD COLUMN mode INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE midturn_inputs ADD COLUMN due_at INTEGER;
-ALTER TABLE midturn_inputs ADD COLUMN position INTEGER;
 ALTER TABLE midturn_inputs ADD COLUMN coalescing_key TEXT;
+ALTER TABLE midturn_inputs ADD COLUMN detects_command INTEGER NOT NULL DEFAULT 0;
+-- The modes are 0 (steer), 1 (follow-up) and 2 (passive).
+ALTER TABLE midturn_inputs ADD COLUMN mode INTEGER NOT NULL DEFAULT 0;
+-- A row with a due time and no position is scheduled. It gets a position once it is due, as a row that is moved does.
+ALTER TABLE midturn_inputs ADD COLUMN due_at INTEGER CHECK (due_at BETWEEN 0 AND 253402300799999);
+ALTER TABLE midturn_inputs ADD COLUMN position INTEGER CHECK (position BETWEEN 0 AND 4611686018427387903);
+
+-- Within a priority, rows are in commit order unless they were moved, and the scheduled ones come last.
+DROP INDEX IF EXISTS midturn_inputs_by_context;
+CREATE INDEX midturn_inputs_by_context ON midturn_inputs (
+    context_id, state, priority, coalesce(position, 4611686018427387904 + due_at, sequence << 20));
+-- A plain input costs these four nothing.
+CREATE INDEX midturn_inputs_by_position ON midturn_inputs (position) WHERE position IS NOT NULL;
+CREATE INDEX midturn_inputs_by_due ON midturn_inputs (due_at) WHERE due_at IS NOT NULL AND position IS NULL;
+CREATE INDEX midturn_inputs_by_context_due ON midturn_inputs (context_id, due_at)
+    WHERE due_at IS NOT NULL AND position IS NULL;
+CREATE INDEX midturn_inputs_by_coalescing_key ON midturn_inputs (context_id, coalescing_key)
+    WHERE coalescing_key IS NOT NULL AND state = 'pending';
 
 CREATE TABLE midturn_format_1_contexts AS SELECT * FROM midturn_context_state;
 DROP TABLE midturn_context_state;
@@ -52,8 +68,9 @@ CREATE TABLE midturn_context_state (
     -- NULL counts are unknown, and are counted when they are read.
     pending        INTEGER DEFAULT 0,
     claimed        INTEGER DEFAULT 0,
-    -- No pending input expires before this time.
+    -- No pending input expires, and no scheduled one is due, before these times.
     next_expiry    INTEGER,
+    next_due       INTEGER,
     paused         TEXT,
     -- The turn that has begun and has not finished.
     turn_id        INTEGER,
@@ -88,7 +105,7 @@ INSERT INTO midturn_context_state
 SELECT context_id, pending, claimed,
        (SELECT min(expires_at) FROM midturn_inputs
         WHERE context_id = old.context_id AND state = 'pending' AND expires_at IS NOT NULL),
-       paused,
+       NULL, paused,
        CASE WHEN is_owed THEN 1 + abs(random() / 4) END, coalesce(turn_since, now), turn_command,
        failures, 0, CASE WHEN failures > 0 THEN now END, last_error,
        turn_owner, turn_token, turn_since, turn_stopped,
@@ -115,7 +132,7 @@ CREATE TRIGGER midturn_on_edit INSTEAD OF INSERT ON midturn_edited BEGIN
     -- An upsert here would cost each of midturn's own updates a statement journal.
     INSERT INTO midturn_context_state (context_id) SELECT new.context_id
     WHERE NOT EXISTS (SELECT 1 FROM midturn_context_state WHERE context_id = new.context_id);
-    UPDATE midturn_context_state SET pending = NULL, claimed = NULL, next_expiry = 0, lane = 0, ticket = 0
+    UPDATE midturn_context_state SET pending = NULL, claimed = NULL, next_expiry = 0, next_due = 0, lane = 0, ticket = 0
     WHERE context_id = new.context_id;
     UPDATE midturn_settings SET live = -1;
 END;
@@ -124,8 +141,8 @@ CREATE TRIGGER midturn_on_insert AFTER INSERT ON midturn_inputs WHEN new.revisio
     INSERT INTO midturn_edited VALUES (new.context_id);
 END;
 
-CREATE TRIGGER midturn_on_update AFTER UPDATE OF context_id, state, priority, expires_at ON midturn_inputs
-WHEN new.revision = old.revision BEGIN
+CREATE TRIGGER midturn_on_update AFTER UPDATE OF context_id, state, priority, mode, due_at, position, expires_at
+ON midturn_inputs WHEN new.revision = old.revision BEGIN
     INSERT INTO midturn_edited VALUES (old.context_id), (new.context_id);
 END;
 
@@ -140,6 +157,31 @@ CREATE TRIGGER midturn_on_total_cap AFTER UPDATE OF total_cap ON midturn_setting
 WHEN old.total_cap IS NULL BEGIN
     UPDATE midturn_settings SET live = -1;
 END;
+
+CREATE VIEW midturn_pending AS
+SELECT sequence, uuid, context_id,
+       CASE priority WHEN 0 THEN 'now' WHEN 1 THEN 'next' ELSE 'later' END AS priority,
+       coalesce(short_text, text) AS text,
+       strftime('%Y-%m-%dT%H:%M:%fZ', enqueued_at / 1000.0, 'unixepoch') AS enqueued_at,
+       strftime('%Y-%m-%dT%H:%M:%fZ', expires_at / 1000.0, 'unixepoch') AS expires_at,
+       source, is_command, metadata, attachments, deliveries, failures, reason,
+       author, CASE mode WHEN 0 THEN 'steer' WHEN 1 THEN 'follow-up' ELSE 'passive' END AS mode,
+       strftime('%Y-%m-%dT%H:%M:%fZ', due_at / 1000.0, 'unixepoch') AS due_at, coalescing_key
+FROM midturn_inputs AS input LEFT JOIN midturn_contents USING (sequence)
+WHERE state = 'pending'
+  AND (input.expires_at IS NULL OR input.expires_at > (julianday('now') - 2440587.5) * 86400000)
+ORDER BY input.priority, coalesce(position, 4611686018427387904 + input.due_at, sequence << 20), sequence;
+
+CREATE VIEW midturn_status AS
+SELECT sequence, uuid, context_id, state, reason,
+       CASE priority WHEN 0 THEN 'now' WHEN 1 THEN 'next' ELSE 'later' END AS priority,
+       coalesce(short_text, text) AS text,
+       strftime('%Y-%m-%dT%H:%M:%fZ', enqueued_at / 1000.0, 'unixepoch') AS enqueued_at,
+       strftime('%Y-%m-%dT%H:%M:%fZ', changed_at / 1000.0, 'unixepoch') AS changed_at,
+       source, deliveries, failures,
+       author, CASE mode WHEN 0 THEN 'steer' WHEN 1 THEN 'follow-up' ELSE 'passive' END AS mode
+FROM midturn_inputs LEFT JOIN midturn_contents USING (sequence)
+ORDER BY sequence;
 
 CREATE VIEW midturn_contexts AS
 SELECT context.context_id,

@@ -16,6 +16,14 @@ fn migrations_after(version: u32, migrations: &'static [&'static str]) -> Result
     migrations.get(version as usize..).ok_or(Error::NewerSchema { found: version, supported: migrations.len() as u32 })
 }
 
+/// The position of a row's [`Rank`](crate::repository::Rank), spelled as the indexes have it.
+macro_rules! position {
+    () => {
+        "coalesce(position, 4611686018427387904 + due_at, sequence << 20)"
+    };
+}
+use position;
+
 /// A query that describes each stored count that is wrong, given the tables of contexts and of settings.
 macro_rules! miscounted {
     ($contexts:literal, $settings:literal) => {

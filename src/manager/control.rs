@@ -15,10 +15,24 @@ impl MessageQueueManager {
         self.handle.run(ops::remove(uuid))
     }
 
-    /// Changes a pending input, which keeps its uuid and sequence, and gives the new version. If a
+    /// As [`remove`](Self::remove), by the input's [key](crate::InputBuilder::key). If it has not
+    /// arrived, this gives true too, and for the retention period it will be taken for a duplicate.
+    pub fn remove_by_key(&self, context: &ContextId, key: &str) -> Result<bool> {
+        self.handle.run(ops::remove_by_key(context.clone(), context.uuid_of(key)?))
+    }
+
+    /// Changes or moves a pending input, which keeps its uuid and sequence, and gives the new version. If a
     /// claim came first, fails with [`Error::WrongState`].
     pub fn edit(&self, uuid: Uuid, edit: Edit) -> Result<QueuedInput> {
         self.handle.run(ops::edit(uuid, edit))
+    }
+
+    /// As [`edit`](Self::edit), by the input's [key](crate::InputBuilder::key).
+    ///
+    /// If it has not arrived and only the text changes, this gives `None`, and the input gets that
+    /// text if it comes within the retention period. Until then history shows the text as expired.
+    pub fn edit_by_key(&self, context: &ContextId, key: &str, edit: Edit) -> Result<Option<QueuedInput>> {
+        self.handle.run(ops::edit_by_key(context.clone(), context.uuid_of(key)?, edit))
     }
 
     /// Cancels the matching pending inputs and returns them, as an up-arrow key would. After an
@@ -27,7 +41,7 @@ impl MessageQueueManager {
         self.handle.run_here(ops::recall(filter.by_ref()))
     }
 
-    /// Cancels every pending input of a context, and counts them.
+    /// Cancels every pending input of a context, due or not, and counts them.
     pub fn clear(&self, context: &ContextId) -> Result<u64> {
         self.handle.run(ops::clear(context.clone()))
     }

@@ -56,7 +56,7 @@ impl MessageQueueManager {
     ///
     /// The first copy of a uuid wins, so after any error it is safe to try the same input again.
     pub fn enqueue(&self, input: QueuedInput) -> Result<Receipt> {
-        let context = (input.priority() < Priority::Later).then(|| input.context().clone());
+        let context = (input.priority < Priority::Later && input.due_at.is_none()).then(|| input.context().clone());
         let receipt = self.handle.run(ops::enqueue(input))?;
         context.iter().filter(|_| receipt.wait_reason.is_none()).for_each(|context| self.handle.hints.set(context));
         Ok(receipt)

@@ -13,7 +13,7 @@ use crate::rules::select::{Purpose, select};
 /// # Looking
 ///
 /// These change nothing and never wait for a writer. None of them shows an input whose TTL has run
-/// out as waiting.
+/// out as waiting. One that is not due yet does wait, at the end of its priority.
 impl MessageQueueManager {
     /// The input that [`dequeue`](Self::dequeue) would take.
     pub fn peek<P: Fn(&QueuedInput) -> bool>(&self, filter: &Filter<P>) -> Result<Option<QueuedInput>> {
@@ -64,6 +64,11 @@ impl MessageQueueManager {
     /// What became of an input. `None` if it was never stored, or has been pruned or purged.
     pub fn status(&self, uuid: Uuid) -> Result<Option<Record>> {
         self.handle.read(|tx| query::find(tx, uuid)?.map(|row| query::record(tx, row)).transpose())
+    }
+
+    /// As [`status`](Self::status), by the input's [key](crate::InputBuilder::key).
+    pub fn status_by_key(&self, context: &ContextId, key: &str) -> Result<Option<Record>> {
+        self.status(context.uuid_of(key)?)
     }
 
     /// How many inputs wait in one context.

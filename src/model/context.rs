@@ -3,7 +3,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use uuid::{Uuid, uuid};
+
 use crate::error::{Error, Result};
+
+/// Stored uuids depend on this value, so it can never change.
+const KEY_NAMESPACE: Uuid = uuid!("6d1d7c0e-3b5a-4f0e-9a57-6d6964747572");
 
 /// The name of one agent's queue, such as `main` or `chat-7/researcher`. Letter case matters.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,10 +18,24 @@ impl ContextId {
     /// The longest id, in bytes.
     pub const MAX_BYTES: usize = 1024;
 
-    /// Refuses an id that is empty, contains NUL or is longer than [`Self::MAX_BYTES`].
+    /// Refuses an id that is blank, contains NUL or is longer than [`Self::MAX_BYTES`].
     pub fn new(id: impl AsRef<str>) -> Result<Self> {
-        check_name("context id", id.as_ref())?;
-        Ok(Self(id.as_ref().into()))
+        let id = Self::stored(id.as_ref())?;
+        if id.0.trim().is_empty() { Err(Error::Invalid("the context id is blank".into())) } else { Ok(id) }
+    }
+
+    /// An id from a store, where format 1 allowed blank ones.
+    pub(crate) fn stored(id: &str) -> Result<Self> {
+        check_name("context id", id).map(|()| Self(id.into()))
+    }
+
+    /// The uuid of the input that has this key here.
+    pub(crate) fn uuid_of(&self, key: &str) -> Result<Uuid> {
+        if key.is_empty() {
+            return Err(Error::Invalid("the key is empty".into()));
+        }
+        // A context id has no NUL, so no two pairs give the same name.
+        Ok(Uuid::new_v5(&KEY_NAMESPACE, format!("{self}\0{key}").as_bytes()))
     }
 
     /// The id as text.
@@ -25,7 +44,7 @@ impl ContextId {
     }
 }
 
-/// Context ids and sources are plain text columns in every backend, and PostgreSQL's refuse NUL.
+/// Context ids and other names are plain text columns in every backend, and PostgreSQL's refuse NUL.
 pub(super) fn check_name(what: &'static str, name: &str) -> Result<()> {
     if name.len() > ContextId::MAX_BYTES {
         Err(Error::TooLarge { what, limit: ContextId::MAX_BYTES })
@@ -85,7 +104,7 @@ impl Contexts {
     /// Every context whose id starts with `prefix`, which may not be empty.
     pub fn prefix(prefix: impl AsRef<str>) -> Result<Self> {
         check_name("prefix", prefix.as_ref())?;
-        ContextId::new(prefix).map(Self::Prefix)
+        ContextId::stored(prefix.as_ref()).map(Self::Prefix)
     }
 
     /// Whether `context` is one of these.

@@ -13,8 +13,9 @@ use uuid::Uuid;
 
 use self::json::{Attachments, Metadata};
 use super::time::{self, Millis};
-use super::{ContextId, InputBuilder, Priority};
+use super::{ContextId, InputBuilder, Mode, Priority, command};
 use crate::error::{Error, Result};
+use crate::repository::Rank;
 
 /// One thing that a person or a sub-agent said. Immutable, cheap to clone, and equal by uuid.
 #[derive(Clone)]
@@ -23,12 +24,21 @@ pub struct QueuedInput {
     pub(crate) context: ContextId,
     pub(crate) priority: Priority,
     pub(crate) source: Option<Arc<str>>,
+    pub(crate) author: Option<Arc<str>>,
+    pub(crate) mode: Mode,
     pub(crate) is_command: bool,
+    pub(crate) detects_command: bool,
+    pub(crate) due_at: Option<Millis>,
+    /// If this is set, the queue sets `due_at` from its own clock.
+    pub(crate) delay: Option<Duration>,
+    pub(crate) coalescing_key: Option<Arc<str>>,
+    pub(crate) rejects_if_busy: bool,
     pub(crate) ttl: Option<Duration>,
     pub(crate) enqueued_at: Millis,
     /// Whether `enqueued_at` is final. If not, the queue sets it from its own clock.
     pub(crate) dated: bool,
-    pub(crate) sequence: Option<u64>,
+    /// Its place in the order of arrival, or as moved, if this copy came out of a queue.
+    pub(crate) rank: Option<Rank>,
     pub(crate) deliveries: u32,
     pub(crate) body: Arc<Body>,
 }
@@ -75,6 +85,26 @@ impl QueuedInput {
         self.source.as_deref()
     }
 
+    /// The name of the person who wrote it, if it has one.
+    pub fn author(&self) -> Option<&str> {
+        self.author.as_deref()
+    }
+
+    /// How turns take it.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The time that it is held back until, if it is. That is forgotten once it leaves the queue.
+    pub fn due_at(&self) -> Option<DateTime<Utc>> {
+        self.due_at.map(time::date)
+    }
+
+    /// The key by which a newer input replaces it, if it has one.
+    pub fn coalescing_key(&self) -> Option<&str> {
+        self.coalescing_key.as_deref()
+    }
+
     /// When the queue stored it, to the millisecond. Until then, when it was built.
     pub fn enqueued_at(&self) -> DateTime<Utc> {
         time::date(self.enqueued_at)
@@ -114,9 +144,19 @@ impl QueuedInput {
         self.is_command
     }
 
+    /// The name of its command: `model` for `/model fast` and for `/model@my_bot`.
+    pub fn command_name(&self) -> Option<&str> {
+        command::name(self.text()).filter(|_| self.is_command)
+    }
+
+    /// Whether its text decides if it is a command; see [`InputBuilder::detect_command`].
+    pub fn detects_command(&self) -> bool {
+        self.detects_command
+    }
+
     /// Its place in commit order, if this copy came out of a queue.
     pub fn sequence(&self) -> Option<u64> {
-        self.sequence
+        self.rank.map(|rank| rank.sequence)
     }
 
     /// How often it had been handed out when this copy was read, counting this hand-out.

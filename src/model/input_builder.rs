@@ -3,19 +3,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::de::DeserializeSeed;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use uuid::{Uuid, uuid};
+use uuid::Uuid;
 
 use super::context::check_name;
 use super::input::json::{Attachments, MAX_NESTING, Metadata, Nesting, append};
-use super::{Body, ContextId, Priority, QueuedInput, random, time};
+use super::{Body, ContextId, Mode, Priority, QueuedInput, command, random, time};
 use crate::error::{Error, Result};
-
-/// Stored uuids depend on this value, so it can never change.
-const KEY_NAMESPACE: Uuid = uuid!("6d1d7c0e-3b5a-4f0e-9a57-6d6964747572");
 
 /// Builds a [`QueuedInput`]; see [`QueuedInput::builder`].
 #[derive(Clone)]
@@ -30,11 +27,17 @@ pub struct InputBuilder {
     attachments: String,
     /// Why `build` will refuse the input, if a setter already knows.
     refusal: Option<String>,
-    uuid: Option<Uuid>,
-    empty_key: bool,
+    uuid: Option<Result<Uuid>>,
     priority: Priority,
     source: Option<Arc<str>>,
+    author: Option<Arc<str>>,
+    mode: Mode,
     is_command: bool,
+    detects_command: bool,
+    due_at: Option<DateTime<Utc>>,
+    delay: Option<Duration>,
+    coalescing_key: Option<Arc<str>>,
+    rejects_if_busy: bool,
     ttl: Option<Duration>,
     enqueued_at: Option<DateTime<Utc>>,
 }
@@ -49,10 +52,16 @@ impl InputBuilder {
             attachments: String::new(),
             refusal: None,
             uuid: None,
-            empty_key: false,
             priority: Priority::default(),
             source: None,
+            author: None,
+            mode: Mode::default(),
             is_command: false,
+            detects_command: false,
+            due_at: None,
+            delay: None,
+            coalescing_key: None,
+            rejects_if_busy: false,
             ttl: None,
             enqueued_at: None,
         }
@@ -66,17 +75,55 @@ impl InputBuilder {
 
     /// Sets the uuid. The default is a new one.
     pub fn uuid(mut self, uuid: Uuid) -> Self {
-        self.uuid = Some(uuid);
+        self.uuid = Some(Ok(uuid));
         self
     }
 
     /// Derives the uuid from the context and your own key, such as a chat platform's message id,
     /// so that a message that reaches you twice is stored once. The key may not be empty.
     pub fn key(mut self, key: impl AsRef<str>) -> Self {
-        self.empty_key = key.as_ref().is_empty();
-        // A context id has no NUL, so no two pairs give the same name.
-        let name = format!("{}\0{}", self.context, key.as_ref());
-        self.uuid(Uuid::new_v5(&KEY_NAMESPACE, name.as_bytes()))
+        self.uuid = Some(self.context.uuid_of(key.as_ref()));
+        self
+    }
+
+    /// Names the person who wrote this, as in a group chat. Prompts show the name.
+    pub fn author(mut self, name: impl AsRef<str>) -> Self {
+        self.author = Some(name.as_ref().into());
+        self
+    }
+
+    /// Sets how turns take it. The default is [`Mode::Steer`].
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Holds it back until this time. It then joins the end of its priority, and its TTL starts.
+    /// Until then it is pending all the same: it is listed, counts for caps, and can be edited or cancelled.
+    pub fn due_at(mut self, time: DateTime<Utc>) -> Self {
+        (self.due_at, self.delay) = (Some(time), None);
+        self
+    }
+
+    /// Makes it [due](Self::due_at) this long after it is stored.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        let due_at = TimeDelta::from_std(delay).ok().and_then(|delay| Utc::now().checked_add_signed(delay));
+        (self.due_at, self.delay) = (due_at.or(Some(DateTime::<Utc>::MAX_UTC)), Some(delay));
+        self
+    }
+
+    /// Has it replace any pending input with the same coalescing key in its context, so that
+    /// heartbeats do not pile up. It joins the end of the queue, and the other is cancelled.
+    pub fn coalescing_key(mut self, key: impl AsRef<str>) -> Self {
+        self.coalescing_key = Some(key.as_ref().into());
+        self
+    }
+
+    /// Has the queue refuse it with [`Error::ContextBusy`], and store nothing, unless its context is
+    /// idle: not paused, with no unfinished turn and no input that waits for one.
+    pub fn reject_if_busy(mut self) -> Self {
+        self.rejects_if_busy = true;
+        self
     }
 
     /// Names the agent that sends this. Such an input is labelled in prompts and is never a command.
@@ -137,19 +184,16 @@ impl InputBuilder {
 
     /// Marks the input as a command or as ordinary text.
     pub fn command(mut self, is_command: bool) -> Self {
-        self.is_command = is_command;
+        (self.is_command, self.detects_command) = (is_command, false);
         self
     }
 
-    /// Marks the input as a command if its first word is a slash and a name: `/clear` and
-    /// `/model fast` are commands, `/usr/bin/cc fails` is not.
-    pub fn detect_command(self) -> Self {
-        let name = self.text.strip_prefix('/').and_then(|rest| rest.split(char::is_whitespace).next());
-        let is_command = name.is_some_and(|name| {
-            name.starts_with(char::is_alphabetic)
-                && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | ':'))
-        });
-        self.command(is_command)
+    /// Marks the input as a command if its first word is a slash and a name: `/clear`,
+    /// `/clear@my_bot` and `/model fast` are commands, `/usr/bin/cc fails` is not. An edit of the
+    /// text decides again.
+    pub fn detect_command(mut self) -> Self {
+        (self.is_command, self.detects_command) = (command::name(&self.text).is_some(), true);
+        self
     }
 
     /// Checks the input. Text may be empty only if there are attachments, and the whole may not
@@ -177,11 +221,10 @@ impl InputBuilder {
                 Attachments::new(self.attachments, MAX_NESTING).map_err(|error| bad("attachments", error))?;
         }
         body.check()?;
-        if let Some(source) = &self.source {
-            check_name("source", source)?;
-        }
-        if self.empty_key {
-            return Err(Error::Invalid("the key is empty".into()));
+        for (what, name) in
+            [("source", &self.source), ("author", &self.author), ("coalescing key", &self.coalescing_key)]
+        {
+            name.iter().try_for_each(|name| check_name(what, name))?;
         }
         if self.ttl == Some(Duration::ZERO) {
             return Err(Error::Invalid("the TTL is zero, so the input could never be delivered".into()));
@@ -191,15 +234,22 @@ impl InputBuilder {
             return Err(Error::Invalid("enqueued_at is outside the years 1970 to 9999".into()));
         }
         Ok(QueuedInput {
-            uuid: self.uuid.map_or_else(random::uuid, Ok)?,
+            uuid: self.uuid.unwrap_or_else(random::uuid)?,
             context: self.context,
             priority: self.priority,
-            is_command: self.is_command && self.source.is_none(),
+            is_command: self.is_command && self.source.is_none() && self.mode != Mode::Passive,
+            detects_command: self.detects_command,
             source: self.source,
+            author: self.author,
+            mode: self.mode,
+            due_at: self.due_at.map(time::storable_due).transpose()?,
+            delay: self.delay,
+            coalescing_key: self.coalescing_key,
+            rejects_if_busy: self.rejects_if_busy,
             ttl: self.ttl.map(|ttl| time::span(time::millis(ttl))),
             enqueued_at,
             dated: self.enqueued_at.is_some(),
-            sequence: None,
+            rank: None,
             deliveries: 0,
             body: Arc::new(body),
         })

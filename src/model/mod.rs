@@ -1,10 +1,13 @@
 //! Plain values, with no storage behind them.
 
+pub(crate) mod command;
 mod context;
+mod edit;
 mod event;
 mod filter;
 mod input;
 mod input_builder;
+mod mode;
 mod policy;
 mod priority;
 pub(crate) mod random;
@@ -15,14 +18,16 @@ pub(crate) mod time;
 mod turn;
 
 pub use context::{ContextId, Contexts};
+pub use edit::{Edit, Position};
 pub use event::{Change, Event, MessageQueueListener, Removal, TurnChange, TurnEvent, on_turn};
 pub use filter::Filter;
 pub(crate) use input::Body;
 pub use input::QueuedInput;
 pub use input_builder::InputBuilder;
+pub use mode::Mode;
 pub use policy::{Overflow, Policy};
 pub use priority::Priority;
-pub use record::{Edit, Receipt, Record};
+pub use record::{Receipt, Record};
 pub use report::{ContextStats, Imported, Reaped, Released, Stats};
 pub use state::State;
 pub use time::Clock;

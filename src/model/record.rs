@@ -1,7 +1,7 @@
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::{Priority, QueuedInput, State, TurnId, WaitReason};
+use super::{QueuedInput, State, TurnId, WaitReason};
 
 /// The answer to an enqueue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl Receipt {
         self.is_duplicate
     }
 
-    /// How many inputs wait in the context, this one included.
+    /// How many inputs wait in the context, with this one and those that are not due yet.
     pub fn depth(&self) -> u64 {
         self.depth
     }
@@ -76,37 +76,4 @@ pub struct Record {
     pub failures: u32,
     /// Why it last failed or was removed.
     pub reason: Option<String>,
-}
-
-/// A change to a pending input; see [`MessageQueueManager::edit`](crate::MessageQueueManager::edit).
-#[derive(Clone, Default)]
-#[must_use]
-pub struct Edit {
-    pub(crate) text: Option<String>,
-    pub(crate) priority: Option<Priority>,
-}
-
-impl Edit {
-    /// An edit that changes nothing yet.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Replaces the text. Whether the input is a command does not change.
-    pub fn text(mut self, text: impl Into<String>) -> Self {
-        self.text = Some(text.into());
-        self
-    }
-
-    /// Replaces the priority.
-    pub fn priority(mut self, priority: Priority) -> Self {
-        self.priority = Some(priority);
-        self
-    }
-}
-
-impl std::fmt::Debug for Edit {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Edit").field("priority", &self.priority).finish_non_exhaustive()
-    }
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
+use crate::error::{Error, Result};
+
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;
 
@@ -26,6 +28,13 @@ impl Clock for SystemClock {
 
 pub(crate) fn date(time: Millis) -> DateTime<Utc> {
     DateTime::from_timestamp_millis(time.clamp(0, END)).unwrap_or_default()
+}
+
+/// Rounds up, so that nothing is delivered early.
+pub(crate) fn storable_due(time: DateTime<Utc>) -> Result<Millis> {
+    let millis = time.timestamp_millis() + i64::from(!time.timestamp_subsec_nanos().is_multiple_of(1_000_000));
+    let storable = Some(millis).filter(|millis| (0..=END).contains(millis));
+    storable.ok_or_else(|| Error::Invalid("the due time is outside the years 1970 to 9999".into()))
 }
 
 /// Rounds up, so that a span is never cut short.

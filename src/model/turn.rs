@@ -149,7 +149,7 @@ pub enum Stop {
     Keep,
     /// Keep it, and pause the context until `resume`.
     Pause,
-    /// Cancel it.
+    /// Cancel it, unless it is not due yet.
     Discard,
 }
 
@@ -157,8 +157,8 @@ pub enum Stop {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Interrupt {
-    /// A NOW input is waiting. Steer to take it; if that gives nothing it is a command, which runs
-    /// once you finish.
+    /// A NOW input is waiting. Steer to take it; if that gives nothing it is a command or a
+    /// follow-up, which runs once you finish.
     Urgent,
     /// Someone pressed Stop. Finish the turn.
     Stopped,

@@ -5,14 +5,26 @@ use uuid::Uuid;
 use crate::engine::{Op, Rule};
 use crate::model::{ContextId, Contexts, Edit, Policy, QueuedInput, Released, Stop, TurnId};
 use crate::repository::{Commit, Needs};
-use crate::rules::{Halt, Step, Tx, control};
+use crate::rules::{Halt, Step, Tx, control, edit};
 
 pub fn remove(uuid: Uuid) -> Op<bool, impl Rule<bool>> {
-    Op::new(Commit::Durable, move |tx| control::cancel(tx, uuid)).checking_first()
+    Op::new(Commit::Durable, move |tx| edit::cancel(tx, uuid)).checking_first()
 }
 
 pub fn edit(uuid: Uuid, edit: Edit) -> Op<QueuedInput, impl Rule<QueuedInput>> {
-    Op::new(Commit::Durable, move |tx| control::edit(tx, uuid, &edit))
+    Op::new(Commit::Durable, move |tx| edit::edit(tx, uuid, &edit))
+}
+
+pub fn remove_by_key(context: ContextId, uuid: Uuid) -> Op<bool, impl Rule<bool>> {
+    on(context, move |tx, id| edit::cancel_by_key(tx, id, uuid))
+}
+
+pub fn edit_by_key(
+    context: ContextId,
+    uuid: Uuid,
+    edit: Edit,
+) -> Op<Option<QueuedInput>, impl Rule<Option<QueuedInput>>> {
+    on(context, move |tx, id| edit::edit_by_key(tx, id, uuid, &edit))
 }
 
 pub fn requeue(uuid: Uuid) -> Op<(), impl Rule<()>> {
@@ -26,7 +38,7 @@ fn on<C: Clone + Into<Contexts>, T>(named: C, rule: impl Fn(&mut Tx, &C) -> Step
 }
 
 pub fn clear(context: ContextId) -> Op<u64, impl Rule<u64>> {
-    on(context, |tx, id| control::clear(tx, id, "cleared"))
+    on(context, control::clear)
 }
 
 pub fn release(context: ContextId) -> Op<Released, impl Rule<Released>> {

@@ -121,5 +121,9 @@ pub fn give_back(hold: Hold) -> Release {
 }
 
 pub(super) fn undo_claim(attempt: &Attempt<Handed>) -> Option<Release> {
-    attempt.ready().map(|handed| give_back(Hold::new(handed.holder, &handed.inputs, false)))
+    attempt.ready().map(undo_hand_out)
+}
+
+pub(super) fn undo_hand_out(handed: &Handed) -> Release {
+    give_back(Hold::new(handed.holder, &handed.inputs, false))
 }

@@ -1,6 +1,8 @@
 //! Beginning, steering and ending turns.
 
-use super::inputs::undo_claim;
+use std::sync::Arc;
+
+use super::inputs::{undo_claim, undo_hand_out};
 use crate::engine::{Occasion, Op, Release, Rule};
 use crate::error::Error;
 use crate::model::{ContextId, Contexts, QueuedInput, Receipt, TurnOptions};
@@ -32,9 +34,34 @@ pub fn next_turn(contexts: Contexts, options: TurnOptions) -> Op<Attempt<Begun>,
         .undone_by(|attempt| attempt.ready().map(undo_turn))
 }
 
-pub fn steer(key: TurnKey, options: TurnOptions) -> Op<Attempt<Handed>, impl Rule<Attempt<Handed>>> {
+/// Stands for the predicate of a steering that has none.
+pub const EVERYTHING: Option<fn(&QueuedInput) -> bool> = None;
+
+pub fn steer<P>(
+    key: TurnKey,
+    options: TurnOptions,
+    predicate: Option<P>,
+) -> Op<Attempt<Handed>, impl Rule<Attempt<Handed>>>
+where
+    P: Fn(&QueuedInput) -> bool,
+{
+    let (scope, has_predicate) = (key.context.clone(), predicate.is_some());
+    Op::new(Commit::Lazy, move |tx| key.steer(tx, &options, predicate.as_ref()))
+        .within(scope)
+        .checking_first()
+        .alone_if(has_predicate)
+        .undone_by(undo_claim)
+}
+
+/// A command for a running turn, or nothing once it is stopped.
+pub type Awaited = Attempt<Option<Handed>>;
+
+pub fn take_command(key: TurnKey, names: Arc<[String]>) -> Op<Awaited, impl Rule<Awaited>> {
     let scope = key.context.clone();
-    Op::new(Commit::Lazy, move |tx| key.steer(tx, &options)).within(scope).checking_first().undone_by(undo_claim)
+    Op::new(Commit::Lazy, move |tx| key.take_command(tx, &names))
+        .within(scope)
+        .checking_first()
+        .undone_by(|awaited| awaited.ready()?.as_ref().map(undo_hand_out))
 }
 
 /// What follows a turn: the next one, or nothing, or a debounce that is still to pass.

@@ -7,6 +7,7 @@
 //! version, and the changelog has the step to take.
 
 mod pauses;
+mod rank;
 mod rows;
 mod transaction;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::pauses::Pauses;
+pub use self::rank::Rank;
 pub use self::rows::{
     Content, ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Place, Row, RunningTurn, Settings,
 };

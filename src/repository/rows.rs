@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::Millis;
 use crate::error::Result;
-use crate::model::{ContextId, Policy, Priority, State, random};
+use crate::model::{ContextId, Mode, Policy, Priority, State, random};
 
 /// One open repository. Ids are never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,14 +41,26 @@ pub struct Row {
     pub context: ContextId,
     /// The agent that sent it.
     pub source: Option<Arc<str>>,
-    /// Whether it is a command.
-    pub is_command: bool,
+    /// The person who wrote it.
+    pub author: Option<Arc<str>>,
+    /// The key by which a newer input replaces it.
+    pub coalescing_key: Option<Arc<str>>,
+    /// Whether its text decides if it is a command.
+    pub detects_command: bool,
     /// When it arrived.
     pub enqueued_at: Millis,
     /// Its own TTL, in whole milliseconds.
     pub ttl: Option<Duration>,
     /// How urgent it is.
     pub priority: Priority,
+    /// How turns take it.
+    pub mode: Mode,
+    /// Whether it is a command.
+    pub is_command: bool,
+    /// When it is due. Only a live row has this.
+    pub due_at: Option<Millis>,
+    /// Its [position](super::Rank), if it was moved or has become due. Only a live row has this.
+    pub position: Option<i64>,
     /// Where it is in its life.
     pub state: State,
     /// When it entered that state.
@@ -123,6 +135,8 @@ pub struct Counts {
     pub claimed: u64,
     /// No pending row expires before this time. `None` if none expires at all.
     pub next_expiry: Option<Millis>,
+    /// No row is [scheduled for](Row::scheduled_for) an earlier time. `None` if none is scheduled at all.
+    pub next_due: Option<Millis>,
 }
 
 /// Whether and when a context may run, and who is running it.

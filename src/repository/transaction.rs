@@ -4,7 +4,7 @@ use std::any::Any;
 
 use uuid::Uuid;
 
-use super::{Content, ContextRow, Control, Counts, Millis, OwnerId, Row, Settings};
+use super::{Content, ContextRow, Control, Counts, Millis, OwnerId, Rank, Row, Settings};
 use crate::error::{Error, Result};
 use crate::model::{ContextId, Contexts, Priority, State};
 
@@ -50,6 +50,9 @@ pub trait WriteTx: ReadTx {
     /// taken, changes nothing and gives `None`.
     fn insert(&mut self, row: &Row, content: &Content<'_>) -> Result<Option<u64>>;
 
+    /// Uses up a sequence as an insert would, and gives it.
+    fn skip_sequence(&mut self) -> Result<u64>;
+
     /// Makes any other change. Its context has been read in this transaction.
     fn apply(&mut self, mutation: Mutation<'_>) -> Result<()>;
 
@@ -93,7 +96,7 @@ pub enum Scan<'a> {
     Sequences(&'a [u64]),
     /// The row with this uuid.
     Uuid(Uuid),
-    /// The rows of one state and priority, by sequence.
+    /// The rows of one state and priority, by [rank](Row::rank).
     Tier {
         /// Where to look.
         contexts: &'a Contexts,
@@ -101,8 +104,10 @@ pub enum Scan<'a> {
         state: State,
         /// The priority.
         priority: Priority,
-        /// Only sequences above this one.
-        after: u64,
+        /// Only ranks above this one.
+        after: Rank,
+        /// Only positions up to and including this one.
+        up_to: i64,
         /// Whether to leave paused contexts out.
         skip_paused: bool,
     },
@@ -116,6 +121,11 @@ pub enum Scan<'a> {
     /// The pending rows of one context or of all that expire at or before this time, by that time
     /// and then by sequence.
     Expiring(Option<&'a ContextId>, Millis),
+    /// The live rows of one context or of all that are [scheduled for](Row::scheduled_for) this time
+    /// or a later one, by that time and then by sequence.
+    Scheduled(Option<&'a ContextId>, Millis),
+    /// The pending rows of a context that have this coalescing key, in any order.
+    Coalescing(&'a ContextId, &'a str),
     /// The [prunable](State::is_prunable) rows that changed at or before this time, in any order.
     Prunable(Millis),
 }

@@ -4,7 +4,7 @@ use super::cursor::Cursor;
 use super::select::{self, Purpose};
 use super::turn::{Begun, TurnKey, batch_filter};
 use super::{Attempt, Step, Tx, control, ending, owners, ready_queue, retry};
-use crate::model::{ContextId, Contexts, Leftovers, Priority, State, TurnChange, TurnOptions, random, time};
+use crate::model::{ContextId, Contexts, Leftovers, Mode, Priority, State, TurnChange, TurnOptions, random, time};
 use crate::repository::{ContextScan, Lane, Millis, OwedTurn, Row, RunningTurn};
 
 /// Whether someone who is here now could begin a turn. They do not wait out a back-off.
@@ -31,7 +31,8 @@ pub enum Engaged {
 }
 
 pub fn engage(tx: &mut Tx, id: &ContextId, options: &TurnOptions) -> Step<Engaged> {
-    if !is_open(tx, id)? {
+    let now = tx.now;
+    if !is_open(tx, id)? || ready_queue::has_nothing_to_start(tx.control(id)?, now) {
         return Ok(Engaged::No);
     }
     if tx.control(id)?.owed.is_none() && debounced_until(tx, id, options)?.is_some() {
@@ -122,7 +123,7 @@ pub fn debounced_until(tx: &mut Tx, id: &ContextId, options: &TurnOptions) -> St
     let Some(debounce) = options.debounce else { return Ok(None) };
     let mut cursor = Cursor::within(tx, id, State::Pending, options.seed_up_to)?;
     let (mut quiet_at, mut limit) = (Millis::MIN, Millis::MAX);
-    while let Some(row) = cursor.next(tx)? {
+    while let Some(row) = cursor.find(tx, |row| row.mode != Mode::Passive)? {
         quiet_at = quiet_at.max(time::after(row.enqueued_at, debounce.quiet));
         limit = limit.min(time::after(row.enqueued_at, debounce.at_most));
         // Input dated in the future means that the clock stepped back; the wait would be unbounded.
@@ -141,7 +142,8 @@ pub fn begin(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: 
         Leftovers::Sequential => batch_filter(id, options).limit(1),
     };
     let seed = select::select(tx, &filter, options.seed_up_to, resumed.map_or(Purpose::Seed, Purpose::Reseed))?;
-    let first = seed.batch.first().map(|first| &first.row);
+    let rows = || seed.batch.iter().map(|picked| &picked.row);
+    let first = rows().find(|row| row.mode != Mode::Passive).or(rows().next());
     let command = first.filter(|first| first.is_command).map(|first| first.sequence);
     let owed = match owed {
         Some(owed) if owed.command == command => owed,
@@ -160,7 +162,7 @@ pub fn begin(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: 
     }
 
     let (turn, owed_since) = (owed.id, owed.since);
-    let key = run(tx, id, Some(owed), seed.batch.iter().map(|picked| picked.row.sequence).collect())?;
+    let key = run(tx, id, Some(owed), rows().map(|row| row.sequence).collect())?;
     let seed = select::hand_out(tx, seed, Some(turn))?.into_ready();
     if resumed.is_some() {
         // What did not fit into this seed is no longer the turn's, and does not share its fate.

@@ -37,13 +37,13 @@ pub fn make_room(tx: &mut Tx, id: &ContextId, newcomer: Priority, full: Error) -
     evict(tx, victim)
 }
 
-/// The inputs to evict first: the oldest of the least urgent priority, up to `most_urgent`.
+/// The inputs to evict first: the first of the least urgent priority, up to `most_urgent`.
 pub fn victims(tx: &mut Tx, contexts: Contexts, most_urgent: Priority, count: usize) -> Step<Vec<Row>> {
     if tx.policy()?.overflow != Overflow::DropOldest {
         return Ok(Vec::new());
     }
     let priorities = &[Priority::Later, Priority::Next, Priority::Now][..3 - most_urgent as usize];
-    Cursor::new(contexts, State::Pending, priorities).take(tx, count)
+    Cursor::new(contexts, State::Pending, priorities).with_scheduled().take(tx, count)
 }
 
 pub fn evict(tx: &mut Tx, row: Row) -> Step<()> {

@@ -1,84 +1,39 @@
 //! What people and operators do to waiting input and to contexts.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::cursor::Cursor;
+use super::edit::{effective_state, find, readable};
 use super::ending::{self, Ending};
 use super::select::{Picked, Selection};
 use super::settle::{self, Verdict};
-use super::{Step, Tx, caps, enqueue, owners, query, ready_queue};
+use super::{Step, Tx, caps, enqueue, owners, ready_queue};
 use crate::error::Error;
 use crate::model::{
-    Body, Change, ContextId, Contexts, Edit, Policy, Priority, QueuedInput, Released, Removal, State, Stop, TurnChange,
-    TurnId, time,
+    Change, ContextId, Contexts, Policy, Priority, QueuedInput, Released, Removal, State, Stop, TurnChange, TurnId,
+    time,
 };
-use crate::repository::{Content, ContextScan, Control, Mutation, OwedTurn, Row, Settings};
-
-/// The state of a row as a caller meets it: one whose TTL has run out is already gone.
-fn effective_state(tx: &Tx, row: &Row) -> State {
-    if row.is_overdue(tx.now) { State::Expired } else { row.state }
-}
-
-fn find(tx: &mut Tx, uuid: Uuid) -> Step<Row> {
-    Ok(query::find(tx, uuid)?.ok_or(Error::NotFound(uuid))?)
-}
-
-fn readable(tx: &mut Tx, row: &Row) -> Step<QueuedInput> {
-    Ok(tx.load(row)?.ok_or_else(|| Error::Invalid(format!("input {}: {}", row.uuid, settle::UNREADABLE)))?)
-}
-
-pub fn cancel(tx: &mut Tx, uuid: Uuid) -> Step<bool> {
-    match query::find(tx, uuid)? {
-        Some(row) if effective_state(tx, &row) == State::Pending => {
-            settle::remove(tx, row, Removal::Cancelled, "cancelled")?;
-            Ok(true)
-        }
-        _ => Ok(false),
-    }
-}
+use crate::repository::{ContextScan, Control, Mutation, OwedTurn, Row, Settings};
 
 pub fn recall(tx: &mut Tx, selection: Selection) -> Step<Vec<QueuedInput>> {
     let cancel = |Picked { row, input }| settle::remove(tx, row, Removal::Cancelled, "recalled").map(|()| input);
     selection.batch.into_iter().map(cancel).collect()
 }
 
-pub fn clear(tx: &mut Tx, id: &ContextId, reason: &str) -> Step<u64> {
-    let mut cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
-    let mut cleared = 0;
-    while let Some(row) = cursor.next(tx)? {
-        settle::remove(tx, row, Removal::Cancelled, reason)?;
-        cleared += 1;
-    }
-    Ok(cleared)
+pub fn clear(tx: &mut Tx, id: &ContextId) -> Step<u64> {
+    let cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
+    cancel_all(tx, cursor.with_scheduled(), "cleared")
 }
 
-pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
-    let mut row = find(tx, uuid)?;
-    let state = effective_state(tx, &row);
-    if state != State::Pending {
-        return Err(Error::WrongState { action: "edit", uuid, state }.into());
+fn cancel_all(tx: &mut Tx, mut cursor: Cursor, reason: &str) -> Step<u64> {
+    let mut cancelled = 0;
+    while let Some(row) = cursor.next(tx)? {
+        settle::remove(tx, row, Removal::Cancelled, reason)?;
+        cancelled += 1;
     }
-    let old = readable(tx, &row)?;
-    let mut body = old.body.clone();
-    if let Some(text) = edit.text.as_ref().filter(|text| **text != body.text) {
-        let (metadata, attachments) = (body.metadata.clone(), body.attachments.clone());
-        body = Arc::new(Body { text: text.clone(), metadata, attachments });
-        body.check()?;
-        let content = Content::of(&body);
-        row.size = content.size() as u32;
-        tx.control_mut(&row.context)?;
-        tx.write()?.apply(Mutation::SetContent(&row, &content))?;
-    }
-    row.priority = edit.priority.unwrap_or(row.priority);
-    let new = row.input(body);
-    if new.priority != old.priority || new.text() != old.text() {
-        tx.emit(&row, Change::Updated, Some(&new.body))?;
-        settle::put_back(tx, row)?;
-    }
-    Ok(new)
+    Ok(cancelled)
 }
 
 pub fn requeue(tx: &mut Tx, uuid: Uuid) -> Step<()> {
@@ -96,7 +51,7 @@ pub fn requeue(tx: &mut Tx, uuid: Uuid) -> Step<()> {
         tx.emit(&row, Change::Enqueued, Some(&input.body))?;
     }
     settle::end_back_off(tx, &mut row)?;
-    let expires_at = enqueue::deadline(tx, row.ttl)?;
+    let expires_at = enqueue::deadline(tx, &row)?;
     settle::put_back(
         tx,
         Row { failures: 0, crashes: 0, failing_since: None, turn: None, reason: None, expires_at, ..row },
@@ -183,7 +138,8 @@ pub fn interrupt(tx: &mut Tx, contexts: &Contexts, named: Option<TurnId>, stop: 
 fn stop_turn(tx: &mut Tx, id: &ContextId, discards: bool) -> Step<bool> {
     let mut last_discarded = 0;
     if discards {
-        clear(tx, id, settle::DISCARDED)?;
+        let due = Cursor::within(tx, id, State::Pending, Priority::Later)?;
+        cancel_all(tx, due, settle::DISCARDED)?;
         // What is claimed may yet be acked, so it is discarded only if it comes back.
         let mut claimed = Cursor::within(tx, id, State::Claimed, Priority::Later)?;
         while let Some(row) = claimed.next(tx)? {

@@ -11,17 +11,30 @@ impl Row {
         self.state == State::Pending && self.expires_at.is_some_and(|at| at <= now)
     }
 
+    /// The same row in another state. History is in commit order, so there it has no due time or position.
+    pub(super) fn entering(self, state: State, now: Millis) -> Self {
+        let (due_at, position) = if state.is_live() { (self.due_at, self.position) } else { (None, None) };
+        Self { state, changed_at: now, due_at, position, ..self }
+    }
+
     pub(crate) fn input(&self, body: Arc<Body>) -> QueuedInput {
         QueuedInput {
             uuid: self.uuid,
             context: self.context.clone(),
             priority: self.priority,
             source: self.source.clone(),
+            author: self.author.clone(),
+            mode: self.mode,
             is_command: self.is_command && self.source.is_none(),
+            detects_command: self.detects_command,
+            due_at: self.due_at,
+            delay: None,
+            coalescing_key: self.coalescing_key.clone(),
+            rejects_if_busy: false,
             ttl: self.ttl,
             enqueued_at: self.enqueued_at,
             dated: true,
-            sequence: Some(self.sequence),
+            rank: Some(self.rank()),
             deliveries: self.deliveries,
             body,
         }

@@ -1,13 +1,13 @@
-//! Drain order: by priority, then by sequence.
+//! Drain order: by priority, then by rank.
 
 use super::ready_queue::is_closed;
 use super::{Step, Tx};
 use crate::model::{ContextId, Contexts, Priority, State};
-use crate::repository::{Lane, Millis, Row, Scan};
+use crate::repository::{Lane, Millis, Rank, Row, Scan};
 
 const LARGEST_PAGE: usize = 4096;
 
-/// A cursor over the rows of one state, which passes over inputs whose TTL has run out.
+/// A cursor over the rows of one state, which passes over inputs that have expired or are not due yet.
 ///
 /// It reads in growing pages and keeps only its position, so it can outlive a transaction.
 pub struct Cursor {
@@ -15,7 +15,9 @@ pub struct Cursor {
     state: State,
     priorities: &'static [Priority],
     skip_paused: bool,
-    after: u64,
+    has_scheduled: bool,
+    has_expired: bool,
+    after: Rank,
     page: std::vec::IntoIter<Row>,
     page_size: usize,
     /// How many rows can still come, where that is known.
@@ -29,7 +31,9 @@ impl Cursor {
             state,
             priorities,
             skip_paused: false,
-            after: 0,
+            has_scheduled: state != State::Pending,
+            has_expired: false,
+            after: Rank::START,
             page: Vec::new().into_iter(),
             page_size: 16,
             remaining: u64::MAX,
@@ -52,6 +56,18 @@ impl Cursor {
 
     pub fn skipping_paused(mut self) -> Self {
         self.skip_paused = true;
+        self
+    }
+
+    /// Has it give the inputs that are not due yet too.
+    pub fn with_scheduled(mut self) -> Self {
+        self.has_scheduled = true;
+        self
+    }
+
+    /// Has it give the inputs whose TTL has run out too.
+    pub fn with_expired(mut self) -> Self {
+        self.has_expired = true;
         self
     }
 
@@ -79,20 +95,21 @@ impl Cursor {
 
     pub fn next(&mut self, tx: &mut Tx) -> Step<Option<Row>> {
         while self.remaining > 0 {
-            if let Some(row) = self.page.find(|row| !row.is_overdue(tx.now)) {
+            if let Some(row) = self.page.find(|row| self.has_expired || !row.is_overdue(tx.now)) {
                 self.remaining -= 1;
                 return Ok(Some(row));
             }
             let Some((&priority, rest)) = self.priorities.split_first() else { break };
             let Self { state, after, skip_paused, .. } = *self;
-            let scan = Scan::Tier { contexts: &self.contexts, state, priority, after, skip_paused };
+            let up_to = if self.has_scheduled { i64::MAX } else { Rank::position_at(tx.now) };
+            let scan = Scan::Tier { contexts: &self.contexts, state, priority, after, up_to, skip_paused };
             let page = tx.rows(scan, self.page_size)?;
             match page.last() {
                 Some(last) if page.len() == self.page_size => {
-                    self.after = last.sequence;
+                    self.after = last.rank();
                     self.page_size = (self.page_size * 4).min(LARGEST_PAGE);
                 }
-                _ => (self.priorities, self.after) = (rest, 0),
+                _ => (self.priorities, self.after) = (rest, Rank::START),
             }
             self.page = page.into_iter();
         }

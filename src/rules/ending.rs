@@ -154,7 +154,8 @@ pub fn expire_owed(tx: &mut Tx, id: &ContextId) -> Step<()> {
 /// Lets a person through to a turn that is failing: new input ends its back-off, and a command gives it up.
 pub fn on_new_input(tx: &mut Tx, row: &Row) -> Step<()> {
     let id = &row.context;
-    if row.priority == Priority::Later || !tx.control(id)?.delay.is_some_and(|delay| delay.is_back_off) {
+    let wants_answer = row.priority != Priority::Later && row.starts_turn(tx.now);
+    if !wants_answer || !tx.control(id)?.delay.is_some_and(|delay| delay.is_back_off) {
         return Ok(());
     }
     if row.is_command {

@@ -1,36 +1,80 @@
 //! Admission.
 
-use super::{Step, Tx, caps, ending, query, ready_queue};
+use super::{Step, Tx, caps, edit, ending, query, ready_queue, schedule, select, settle};
 use crate::error::{Error, Result};
-use crate::model::{Change, Imported, QueuedInput, Receipt, State, TurnId, time};
-use crate::repository::{Content, Millis, Needs, Row};
+use crate::model::{Change, ContextId, Imported, Priority, QueuedInput, Receipt, Removal, State, TurnId, time};
+use crate::repository::{Content, Millis, Needs, Row, Scan};
+
+const REPLACED: &str = "replaced by a newer input with its coalescing key";
 
 /// How much of a large batch is loaded and stored at a time.
 const CHUNK_INPUTS: usize = 1024;
 const CHUNK_BYTES: usize = 1 << 20;
 
 pub fn enqueue(tx: &mut Tx, input: &QueuedInput) -> Step<Receipt> {
-    if let Some(full) = caps::reached(tx, &input.context)? {
-        // A retry must get its receipt, and evict nothing, even at a cap.
+    let id = &input.context;
+    if input.rejects_if_busy || input.coalescing_key.is_some() || caps::reached(tx, id)?.is_some() {
+        // A retry must get its receipt, and may not be refused or push anything out.
         if let Some(first) = query::find(tx, input.uuid)? {
             return duplicate(tx, input, &first);
         }
-        caps::make_room(tx, &input.context, input.priority, full)?;
+        make_way(tx, input)?;
     }
+    schedule::place_due_in(tx, id)?;
+    let mut row = new_row(tx, input)?;
+    if !tx.insert(&mut row, &Content::of(&input.body))? {
+        let first = edit::find(tx, input.uuid)?;
+        return duplicate(tx, input, &first);
+    }
+    ready_queue::join(tx, &row)?;
+    tx.emit(&row, Change::Enqueued, Some(&input.body))?;
+    ending::on_new_input(tx, &row)?;
+    receipt(tx, &row, false)
+}
 
-    let content = Content::of(&input.body);
-    let mut row = Row {
+/// Refuses a newcomer, or removes what it replaces or evicts.
+fn make_way(tx: &mut Tx, input: &QueuedInput) -> Step<()> {
+    let id = &input.context;
+    if input.rejects_if_busy && is_busy(tx, id)? {
+        return Err(Error::ContextBusy(id.clone()).into());
+    }
+    if let Some(key) = &input.coalescing_key {
+        let mut replaced = tx.rows(Scan::Coalescing(id, key), usize::MAX)?;
+        replaced.retain(|row| !row.is_overdue(tx.now));
+        replaced.sort_by_key(|row| row.sequence);
+        replaced.into_iter().try_for_each(|row| settle::remove(tx, row, Removal::Cancelled, REPLACED))?;
+    }
+    caps::reached(tx, id)?.map_or(Ok(()), |full| caps::make_room(tx, id, input.priority, full))
+}
+
+fn is_busy(tx: &mut Tx, id: &ContextId) -> Step<bool> {
+    Ok(tx.control(id)?.owed.is_some()
+        || tx.settings()?.pauses.cover(&id.into())
+        || query::wait_reason(tx, id)?.is_some()
+        || select::first(tx, id, Priority::Next)?.ready().is_some())
+}
+
+/// The row of a newcomer, still without its sequence.
+pub fn new_row(tx: &mut Tx, input: &QueuedInput) -> Step<Row> {
+    let now = tx.now;
+    let row = Row {
         sequence: 0,
         uuid: input.uuid,
         context: input.context.clone(),
         source: input.source.clone(),
-        is_command: input.is_command,
-        enqueued_at: if input.dated { input.enqueued_at } else { tx.now },
+        author: input.author.clone(),
+        coalescing_key: input.coalescing_key.clone(),
+        detects_command: input.detects_command,
+        enqueued_at: if input.dated { input.enqueued_at } else { now },
         ttl: input.ttl,
         priority: input.priority,
+        mode: input.mode,
+        is_command: input.is_command,
+        due_at: input.delay.map(|delay| time::after(now, delay)).or(input.due_at).filter(|&due_at| due_at > now),
+        position: None,
         state: State::Pending,
-        changed_at: tx.now,
-        expires_at: deadline(tx, input.ttl)?,
+        changed_at: now,
+        expires_at: None,
         holder: None,
         turn: None,
         deliveries: 0,
@@ -38,18 +82,11 @@ pub fn enqueue(tx: &mut Tx, input: &QueuedInput) -> Step<Receipt> {
         crashes: 0,
         failing_since: None,
         retry_at: None,
-        size: content.size() as u32,
+        size: input.body.size() as u32,
         reason: None,
         damaged: false,
     };
-    if !tx.insert(&mut row, &content)? {
-        let first = query::find(tx, input.uuid)?.ok_or(Error::NotFound(input.uuid))?;
-        return duplicate(tx, input, &first);
-    }
-    ready_queue::join(tx, &row.context, row.priority)?;
-    tx.emit(&row, Change::Enqueued, Some(&input.body))?;
-    ending::on_new_input(tx, &row)?;
-    receipt(tx, &row, false)
+    Ok(Row { expires_at: deadline(tx, &row)?, ..row })
 }
 
 pub fn enqueue_all(tx: &mut Tx, inputs: &[QueuedInput]) -> Step<Vec<Receipt>> {
@@ -83,16 +120,19 @@ pub fn import(tx: &mut Tx, mut inputs: impl Iterator<Item = Result<QueuedInput>>
     }
 }
 
-/// When an input that starts to wait now runs out of time.
-pub fn deadline(tx: &mut Tx, own_ttl: Option<std::time::Duration>) -> Step<Option<Millis>> {
-    Ok(own_ttl.or(tx.policy()?.ttl).map(|ttl| time::after(tx.now, ttl)))
+/// When a row that starts to wait now, or at its due time, runs out of time.
+pub fn deadline(tx: &mut Tx, row: &Row) -> Step<Option<Millis>> {
+    Ok(row.ttl.or(tx.policy()?.ttl).map(|ttl| time::after(row.due_at.unwrap_or(0).max(tx.now), ttl)))
 }
 
 fn duplicate(tx: &mut Tx, input: &QueuedInput, first: &Row) -> Step<Receipt> {
     if first.context != input.context {
         return Err(Error::UuidInUse { uuid: first.uuid, context: first.context.clone() }.into());
     }
-    receipt(tx, first, true)
+    match edit::take_early_edit(tx, input, first)? {
+        Some(edited) => enqueue(tx, &edited),
+        None => receipt(tx, first, true),
+    }
 }
 
 fn receipt(tx: &mut Tx, row: &Row, is_duplicate: bool) -> Step<Receipt> {

@@ -63,7 +63,7 @@ impl Pages {
 
     pub fn new(contexts: Contexts, state: State, limit: usize) -> Self {
         let wanted = limit.clamp(1, 256);
-        Self { cursor: Cursor::new(contexts, state, &Priority::ALL).wanting(wanted), state, wanted }
+        Self { cursor: Cursor::new(contexts, state, &Priority::ALL).with_scheduled().wanting(wanted), state, wanted }
     }
 
     /// The next records, or none at the end.
@@ -141,7 +141,7 @@ pub fn problems(tx: &mut Tx) -> Step<Vec<String>> {
     let owners = tx.read().owners()?;
     let mut problems = Vec::new();
     for state in [State::Pending, State::Claimed] {
-        let mut cursor = Cursor::new(Contexts::All, state, &Priority::ALL);
+        let mut cursor = Cursor::new(Contexts::All, state, &Priority::ALL).with_scheduled();
         while let Some(row) = cursor.next(tx)? {
             if tx.load(&row)?.is_none() {
                 problems.push(format!("sequence {}: {}", row.sequence, settle::UNREADABLE));

@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 
 use super::cursor::Cursor;
-use super::{Attempt, Halt, Step, Tx, ending, owners, retry, settle};
-use crate::model::{Change, ContextId, Contexts, Filter, Priority, QueuedInput, Removal, State, random};
+use super::{Attempt, Halt, Step, Tx, ending, owners, ready_queue, retry, schedule, settle};
+use crate::model::{Change, ContextId, Contexts, Filter, Mode, Priority, QueuedInput, Removal, State, random};
 use crate::repository::{Holder, Millis, Row, Scan};
+
+/// The most inputs in a seed or a steering batch, so that very short ones cannot fill memory either.
+pub const MOST_INPUTS: usize = 65_536;
 
 /// What a selection is for, which decides where a batch ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,8 +27,10 @@ pub enum Purpose {
     Seed,
     /// To resume the turn with this id: what it held and did not ack.
     Reseed(i64),
-    /// For a running turn: no command, and only NOW input from behind one.
+    /// For a running turn: no command or follow-up, and only NOW input from behind a command.
     Steer,
+    /// For a running turn that has asked for a command.
+    Command,
 }
 
 impl Purpose {
@@ -34,7 +39,12 @@ impl Purpose {
         !matches!(self, Self::List | Self::Peek)
     }
 
-    /// Whether pauses and failures matter.
+    /// Whether passive inputs are taken only along with others.
+    fn heeds_modes(self) -> bool {
+        matches!(self, Self::Seed | Self::Reseed(_) | Self::Steer)
+    }
+
+    /// Whether pauses, failures and due times matter.
     fn is_for_a_consumer(self) -> bool {
         !matches!(self, Self::List | Self::Recall)
     }
@@ -48,7 +58,7 @@ pub struct Picked {
 #[derive(Default)]
 pub struct Selection {
     pub batch: Vec<Picked>,
-    /// When the first back-off that held something up ends.
+    /// When a back-off ends or an input is due, so that there may be more.
     pub retry_at: Option<Millis>,
 }
 
@@ -101,17 +111,20 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
     };
     // A check on a read transaction ends at its first find.
     let is_check = purpose.takes() && !tx.is_writable();
+    let cursor = if purpose.is_for_a_consumer() { cursor } else { cursor.with_scheduled() };
     let mut cursor = cursor.wanting(if is_check { 1 } else { filter.limit });
 
     let (mut batch, mut bytes, mut barriers, mut behind_command) = (Vec::new(), 0, Barriers::default(), false);
+    let mut may_have_passive = false;
     while batch.len() < filter.limit
         && let Some(row) = cursor.next(tx)?
     {
         behind_command |= row.is_command;
         match purpose {
-            Purpose::Reseed(turn) if row.turn != Some(turn) => continue,
+            Purpose::Reseed(turn) if row.turn != Some(turn) || row.is_command => continue,
             Purpose::Steer if behind_command && row.priority != Priority::Now => break,
-            Purpose::Steer if row.is_command => continue,
+            Purpose::Steer if row.is_command || row.mode == Mode::FollowUp => continue,
+            Purpose::Command if !row.is_command => continue,
             _ => {}
         }
         let loaded = if filter.predicate.is_some() { tx.load(&row)? } else { None };
@@ -122,6 +135,10 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
             let can_be_passed = row.priority == Priority::Now || !matches!(filter.contexts, Contexts::One(_));
             if can_be_passed { continue } else { break }
         }
+        if row.mode == Mode::Passive && purpose.heeds_modes() {
+            may_have_passive = true;
+            continue;
+        }
         if is_check {
             return Err(Halt::NeedsWriter);
         }
@@ -131,19 +148,65 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
         if !batch.is_empty() && (goes_alone || bytes + row.size as usize > filter.max_bytes) {
             break;
         }
-        let Some(input) = (if loaded.is_some() { loaded } else { tx.load(&row)? }) else {
-            if purpose.takes() {
-                settle::remove(tx, row, Removal::Dead, settle::UNREADABLE)?;
-            }
-            continue;
-        };
+        let Some(input) = (if loaded.is_some() { loaded } else { load_or_bury(tx, &row, purpose)? }) else { continue };
+        // The batch may end before a less urgent tier, whose passive inputs came earlier.
+        may_have_passive |= row.priority < max_priority && purpose.heeds_modes();
         bytes += row.size as usize;
         batch.push(Picked { row, input });
         if goes_alone {
             break;
         }
     }
-    Ok(Selection { batch, retry_at: barriers.retry_at })
+    if may_have_passive && batch.first().is_some_and(|first| !first.row.is_command) {
+        add_passive(tx, filter, max_priority, purpose, &mut batch)?;
+    }
+    let is_awaited = batch.is_empty() && matches!(purpose, Purpose::Claim | Purpose::Command);
+    let next_due = if is_awaited { schedule::next_due(tx, &filter.contexts)? } else { None };
+    Ok(Selection { batch, retry_at: barriers.retry_at.into_iter().chain(next_due).min() })
+}
+
+/// The input of a row. One that cannot be read is dead, if the selection takes what it finds.
+fn load_or_bury(tx: &mut Tx, row: &Row, purpose: Purpose) -> Step<Option<QueuedInput>> {
+    let input = tx.load(row)?;
+    if input.is_none() && purpose.takes() {
+        settle::remove(tx, row.clone(), Removal::Dead, settle::UNREADABLE)?;
+    }
+    Ok(input)
+}
+
+/// Adds the passive inputs that came before the last of a batch, and cuts it to its bounds again.
+fn add_passive<P: Fn(&QueuedInput) -> bool>(
+    tx: &mut Tx,
+    filter: &Filter<P>,
+    max_priority: Priority,
+    purpose: Purpose,
+    batch: &mut Vec<Picked>,
+) -> Step<()> {
+    let (last, mut bytes, mut count) = (batch.iter().map(|picked| picked.row.rank()).max(), 0, 0);
+    for tier in max_priority.and_above().chunks(1) {
+        let mut cursor = Cursor::new(filter.contexts.clone(), State::Pending, tier);
+        while bytes <= filter.max_bytes
+            && count < MOST_INPUTS
+            && let Some(row) = cursor.next(tx)?.filter(|row| Some(row.rank()) < last)
+            && !row.is_command
+            && row.back_off_end(tx.now).is_none()
+        {
+            if row.mode == Mode::Passive
+                && let Some(input) = load_or_bury(tx, &row, purpose)?.filter(|input| filter.accepts(input))
+            {
+                (bytes, count) = (bytes + row.size as usize, count + 1);
+                batch.push(Picked { row, input });
+            }
+        }
+    }
+    batch.sort_by_key(|picked| (picked.row.priority, picked.row.rank()));
+    let mut total = 0;
+    let fitting = batch.iter().take_while(|picked| {
+        total += picked.row.size as usize;
+        total <= filter.max_bytes
+    });
+    batch.truncate(fitting.count().clamp(1, MOST_INPUTS));
+    Ok(())
 }
 
 /// The pending rows to choose from, or `None` if a pause withholds them.
@@ -161,17 +224,17 @@ fn candidates(tx: &mut Tx, contexts: &Contexts, max_priority: Priority, purpose:
 
 /// The first input that could seed a turn in a context, without its content.
 pub fn first(tx: &mut Tx, id: &ContextId, max_priority: Priority) -> Step<Attempt<Row>> {
-    let (mut cursor, mut barriers) =
-        (Cursor::within(tx, id, State::Pending, max_priority)?.wanting(1), Barriers::default());
-    while let Some(row) = cursor.next(tx)? {
-        if !barriers.hold_up(tx, &row, Purpose::Seed)? {
-            return Ok(Attempt::Ready(row));
-        }
-        if row.priority != Priority::Now {
-            break;
+    let (now, mut barriers) = (tx.now, Barriers::default());
+    let is_in_vain = ready_queue::has_nothing_to_start(tx.control(id)?, now);
+    let mut cursor = Cursor::within(tx, id, State::Pending, max_priority)?.wanting(1);
+    while !is_in_vain && let Some(row) = cursor.next(tx)? {
+        match barriers.hold_up(tx, &row, Purpose::Seed)? {
+            false if row.mode != Mode::Passive => return Ok(Attempt::Ready(row)),
+            true if row.priority != Priority::Now => break,
+            _ => {}
         }
     }
-    Ok(Attempt::NotYet(barriers.retry_at))
+    Ok(Attempt::NotYet(barriers.retry_at.into_iter().chain(schedule::next_due(tx, &id.into())?).min()))
 }
 
 /// Marks a batch as claimed by this repository, for a turn or for a plain consumer.
@@ -204,7 +267,7 @@ fn deliver(tx: &mut Tx, batch: Vec<Picked>, holder: Option<Holder>, turn: Option
     for Picked { mut row, input } in batch {
         settle::end_back_off(tx, &mut row)?;
         let deliveries = row.deliveries.saturating_add(1);
-        let row = Row { state, holder, turn, deliveries, changed_at: tx.now, ..row };
+        let row = Row { holder, turn, deliveries, ..row.entering(state, tx.now) };
         tx.update(State::Pending, &row)?;
         if state == State::Drained {
             tx.emit(&row, Change::Drained, Some(&input.body))?;

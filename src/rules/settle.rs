@@ -141,7 +141,7 @@ pub fn put_back(tx: &mut Tx, row: Row) -> Step<()> {
     let changed_at = if was == State::Pending { row.changed_at } else { tx.now };
     let row = Row { state: State::Pending, holder: None, changed_at, ..row };
     tx.update(was, &row)?;
-    ready_queue::join(tx, &row.context, row.priority)?;
+    ready_queue::join(tx, &row)?;
     tx.wake(&row.context)
 }
 
@@ -155,7 +155,7 @@ fn close(tx: &mut Tx, mut row: Row, state: State, change: Change) -> Step<()> {
     end_back_off(tx, &mut row)?;
     tx.emit(&row, change, None)?;
     let size = if state.keeps_content() { row.size } else { 0 };
-    let (was, row) = (row.state, Row { state, holder: None, changed_at: tx.now, size, ..row });
+    let (was, row) = (row.state, Row { holder: None, size, ..row.entering(state, tx.now) });
     tx.update(was, &row)?;
     ending::on_input_gone(tx, &row)
 }

@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use super::cursor::Cursor;
 use super::ending::{self, Ending};
-use super::select::{self, Handed, Purpose};
-use super::{Attempt, Step, Tx, begin, owners, query};
+use super::select::{self, Handed, MOST_INPUTS, Purpose};
+use super::{Attempt, Step, Tx, begin, owners, query, schedule};
 use crate::error::Error;
-use crate::model::{ContextId, Contexts, Filter, Priority, State, TurnOptions};
+use crate::model::{ContextId, Contexts, Filter, Mode, Priority, QueuedInput, State, TurnOptions};
 use crate::repository::{Holder, Millis, RunningTurn, Scan};
-
-/// The most inputs in a seed or a steering batch, so that very short ones cannot fill memory either.
-const MOST_INPUTS: usize = 65_536;
 
 /// How many of the waiting NOW inputs a signal looks at.
 const MOST_URGENT: usize = 256;
@@ -41,6 +38,8 @@ pub struct Alerts {
     pub is_stopped: bool,
     /// The sequences of the NOW inputs that wait.
     pub urgent: Vec<u64>,
+    /// When the next scheduled input is due.
+    pub next_due: Option<Millis>,
 }
 
 pub fn batch_filter(id: &ContextId, options: &TurnOptions) -> Filter {
@@ -53,23 +52,41 @@ impl TurnKey {
         Ok(query::running_turn(tx, &self.context)?.filter(|turn| turn.holder == self.holder).ok_or(Error::TurnLost)?)
     }
 
-    pub fn steer(&self, tx: &mut Tx, options: &TurnOptions) -> Step<Attempt<Handed>> {
+    pub fn steer<P>(&self, tx: &mut Tx, options: &TurnOptions, predicate: Option<P>) -> Step<Attempt<Handed>>
+    where
+        P: Fn(&QueuedInput) -> bool,
+    {
         // A stopped turn would swallow the input without answering it.
         if self.held(tx)?.stopped.is_some() {
             return Ok(Attempt::NotYet(None));
         }
         let is_command = tx.control(&self.context)?.owed.as_ref().is_some_and(|owed| owed.command.is_some());
         let max_priority = if is_command { Priority::Now } else { options.steer_up_to };
-        let batch = select::select(tx, &batch_filter(&self.context, options), max_priority, Purpose::Steer)?;
+        let Filter { contexts, limit, max_bytes, .. } = batch_filter(&self.context, options);
+        let filter = Filter { contexts, predicate, limit, max_bytes };
+        let batch = select::select(tx, &filter, max_priority, Purpose::Steer)?;
         select::hand_out(tx, batch, Some(self.id))
+    }
+
+    /// Takes the first waiting command that has one of these names. After Stop it is ready with nothing.
+    pub fn take_command(&self, tx: &mut Tx, names: &[String]) -> Step<Attempt<Option<Handed>>> {
+        if self.held(tx)?.stopped.is_some() {
+            return Ok(Attempt::Ready(None));
+        }
+        let is_named =
+            |input: &QueuedInput| input.command_name().is_some_and(|name| names.contains(&name.to_lowercase()));
+        let filter = Filter::context(&self.context).matching(is_named).limit(1);
+        let batch = select::select(tx, &filter, Priority::Later, Purpose::Command)?;
+        Ok(select::hand_out(tx, batch, Some(self.id))?.map(Some))
     }
 
     pub fn alerts(&self, tx: &mut Tx) -> Step<Alerts> {
         let (is_stopped, now) = (self.held(tx)?.stopped.is_some(), tx.now);
         let wanted = if is_stopped || tx.control(&self.context)?.paused.is_some() { 0 } else { MOST_URGENT };
-        let waiting = Cursor::within(tx, &self.context, State::Pending, Priority::Now)?.take(tx, wanted)?;
-        let urgent = waiting.iter().filter(|row| row.back_off_end(now).is_none()).map(|row| row.sequence).collect();
-        Ok(Alerts { is_stopped, urgent })
+        let mut waiting = Cursor::within(tx, &self.context, State::Pending, Priority::Now)?.take(tx, wanted)?;
+        waiting.retain(|row| row.mode != Mode::Passive && row.back_off_end(now).is_none());
+        let urgent = waiting.iter().map(|row| row.sequence).collect();
+        Ok(Alerts { is_stopped, urgent, next_due: schedule::next_due(tx, &(&self.context).into())? })
     }
 
     /// Whether it has a seed, all of which would only seed the next turn again.

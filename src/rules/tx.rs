@@ -275,7 +275,15 @@ impl<'a> Tx<'a> {
         counts.claimed = follow(counts.claimed, &|state| state == State::Claimed);
         let expiry = row.expires_at.filter(|_| row.state == State::Pending);
         counts.next_expiry = counts.next_expiry.into_iter().chain(expiry).min().filter(|_| counts.pending > 0);
+        let due_at = row.scheduled_for().filter(|_| row.state.is_live());
+        counts.next_due =
+            counts.next_due.into_iter().chain(due_at).min().filter(|_| counts.pending + counts.claimed > 0);
         Ok(())
+    }
+
+    /// Notes when the first scheduled row of a context is really due.
+    pub fn set_next_due(&mut self, id: &ContextId, next_due: Option<Millis>) -> Step<()> {
+        self.changing(id).map(|copy| copy.counts.next_due = next_due)
     }
 
     /// Stores the working copies that have changed.

@@ -168,6 +168,21 @@ impl MessageQueueManager {
         self.0.handle.run_async(ops::resume(contexts.into())).await
     }
 
+    /// See [`crate::MessageQueueManager::remove_by_key`].
+    pub async fn remove_by_key(&self, context: &ContextId, key: &str) -> Result<bool> {
+        self.0.handle.run_async(ops::remove_by_key(context.clone(), context.uuid_of(key)?)).await
+    }
+
+    /// See [`crate::MessageQueueManager::edit_by_key`].
+    pub async fn edit_by_key(&self, context: &ContextId, key: &str, edit: Edit) -> Result<Option<QueuedInput>> {
+        self.0.handle.run_async(ops::edit_by_key(context.clone(), context.uuid_of(key)?, edit)).await
+    }
+
+    /// See [`crate::MessageQueueManager::status_by_key`].
+    pub async fn status_by_key(&self, context: &ContextId, key: &str) -> Result<Option<Record>> {
+        self.status(context.uuid_of(key)?).await
+    }
+
     /// See [`crate::MessageQueueManager::history`].
     pub async fn history(&self, contexts: impl Into<Contexts>, after: u64, limit: usize) -> Result<Vec<Record>> {
         let contexts = contexts.into();

@@ -6,7 +6,7 @@ use super::{Claim, Transaction};
 use crate::engine::{Wait, Want};
 use crate::error::Result;
 use crate::handle::Handle;
-use crate::model::{ContextId, Contexts, Interrupt, TurnId, TurnOptions};
+use crate::model::{ContextId, Contexts, Interrupt, QueuedInput, TurnId, TurnOptions, command};
 use crate::rules::Attempt;
 use crate::rules::ending::Ending;
 use crate::rules::turn::Alerts;
@@ -73,8 +73,24 @@ impl Turn {
 
     /// See [`crate::Turn::steer`].
     pub async fn steer(&self) -> Result<Claim> {
-        let op = ops::steer(self.0.key().clone(), self.0.how_to_finish().options);
+        self.steer_with(ops::EVERYTHING).await
+    }
+
+    /// See [`crate::Turn::steer_matching`].
+    pub async fn steer_matching(&self, predicate: impl Fn(&QueuedInput) -> bool + Send + 'static) -> Result<Claim> {
+        self.steer_with(Some(predicate)).await
+    }
+
+    async fn steer_with(&self, predicate: Option<impl Fn(&QueuedInput) -> bool + Send + 'static>) -> Result<Claim> {
+        let op = ops::steer(self.0.key().clone(), self.0.how_to_finish().options, predicate);
         Ok(Claim(self.0.claim(self.0.handle().run_async(op).await?.into_ready())))
+    }
+
+    /// See [`crate::Turn::wait_for_command`].
+    pub async fn wait_for_command(&self, names: &[impl AsRef<str>], timeout: Duration) -> Result<Claim> {
+        let (handle, names) = (self.0.handle(), command::names(names)?);
+        let attempt = || handle.run_async(ops::take_command(self.0.key().clone(), names.clone()));
+        Ok(Claim(self.0.claim(signal::waiting(self.0.key(), timeout).suspend(handle, attempt).await?.flatten())))
     }
 
     /// The turn's interrupt signal.

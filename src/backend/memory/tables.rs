@@ -2,13 +2,14 @@
 //! needs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use uuid::Uuid;
 
 use crate::model::{ContextId, Priority, State};
-use crate::repository::{Content, ContextRow, Lane, Millis, OwnerId, Place, Row, Settings};
+use crate::repository::{Content, ContextRow, Lane, Millis, OwnerId, Place, Rank, Row, Settings};
 
-pub type Tiers = BTreeMap<(State, Priority), BTreeSet<u64>>;
+pub type Tiers = BTreeMap<(State, Priority), BTreeSet<Rank>>;
 
 #[derive(Default)]
 pub struct Tables {
@@ -23,6 +24,9 @@ pub struct Tables {
     pub by_tier: Tiers,
     pub by_context: BTreeMap<ContextId, Tiers>,
     pub by_expiry: BTreeSet<(Millis, u64)>,
+    /// Each scheduled row is here twice: with its context, and without.
+    pub by_due: BTreeSet<(Option<ContextId>, Millis, u64)>,
+    pub by_coalescing_key: BTreeSet<(ContextId, Arc<str>, u64)>,
     pub by_age: BTreeSet<(Millis, u64)>,
     pub by_ticket: BTreeSet<(Place, String)>,
     pub by_lane: BTreeMap<(Lane, String), i64>,
@@ -55,13 +59,20 @@ impl Tables {
     fn index(&mut self, row: &Row, present: bool) {
         let in_context = self.by_context.entry(row.context.clone()).or_default();
         for tiers in [&mut self.by_tier, &mut *in_context] {
-            toggle(tiers.entry((row.state, row.priority)).or_default(), row.sequence, present);
+            toggle(tiers.entry((row.state, row.priority)).or_default(), row.rank(), present);
         }
         if in_context.values().all(BTreeSet::is_empty) {
             self.by_context.remove(&row.context);
         }
         if let (State::Pending, Some(expires_at)) = (row.state, row.expires_at) {
             toggle(&mut self.by_expiry, (expires_at, row.sequence), present);
+        }
+        if let Some(due_at) = row.scheduled_for() {
+            toggle(&mut self.by_due, (None, due_at, row.sequence), present);
+            toggle(&mut self.by_due, (Some(row.context.clone()), due_at, row.sequence), present);
+        }
+        if let (State::Pending, Some(key)) = (row.state, &row.coalescing_key) {
+            toggle(&mut self.by_coalescing_key, (row.context.clone(), key.clone(), row.sequence), present);
         }
         if row.state.is_prunable() {
             toggle(&mut self.by_age, (row.changed_at, row.sequence), present);

@@ -70,23 +70,33 @@ impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
         let rows: Box<dyn Iterator<Item = &Row>> = match scan {
             Scan::Sequences(sequences) => Box::new(self.with_sequences(sequences.iter().copied())),
             Scan::Uuid(uuid) => Box::new(self.with_sequences(tables.by_uuid.get(&uuid).copied().into_iter())),
-            Scan::Tier { contexts, state, priority, after, skip_paused } => {
+            Scan::Tier { contexts, state, priority, after, up_to, skip_paused } => {
                 let tiers =
                     if let Contexts::One(id) = contexts { tables.by_context.get(id) } else { Some(&tables.by_tier) };
                 let tier = tiers.and_then(|tiers| tiers.get(&(state, priority)));
-                let sequences = tier.into_iter().flat_map(move |tier| tier.range((Excluded(after), Unbounded)));
+                let ranks = tier.into_iter().flat_map(move |tier| tier.range((Excluded(after), Unbounded)));
+                let sequences = ranks.take_while(move |rank| rank.position <= up_to).map(|rank| rank.sequence);
                 let is_paused =
                     |id: &str| tables.contexts.get(id).is_some_and(|context| context.control.paused.is_some());
                 let is_wanted = move |row: &&Row| {
                     contexts.contains(&row.context) && !(skip_paused && is_paused(row.context.as_str()))
                 };
-                Box::new(self.with_sequences(sequences.copied()).filter(is_wanted))
+                Box::new(self.with_sequences(sequences).filter(is_wanted))
             }
             Scan::History { contexts, after } => {
                 let later = tables.rows.range((Excluded(after), Unbounded)).map(|(_, row)| row);
                 Box::new(later.filter(|row| !row.state.is_live() && contexts.contains(&row.context)))
             }
             Scan::Expiring(id, by) => Box::new(self.expiring(id, by)),
+            Scan::Scheduled(id, from) => {
+                let found = tables.by_due.range((id.cloned(), from, 0)..=(id.cloned(), Millis::MAX, u64::MAX));
+                Box::new(self.with_sequences(found.map(|&(.., sequence)| sequence)))
+            }
+            Scan::Coalescing(id, key) => {
+                let found =
+                    tables.by_coalescing_key.range((id.clone(), key.into(), 0)..=(id.clone(), key.into(), u64::MAX));
+                Box::new(self.with_sequences(found.map(|&(.., sequence)| sequence)))
+            }
             Scan::Prunable(before) => {
                 Box::new(self.with_sequences(tables.by_age.range(..=(before, u64::MAX)).map(|&(_, sequence)| sequence)))
             }
@@ -184,11 +194,15 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Transaction<'_, G> {
         if self.tables.by_uuid.contains_key(&row.uuid) {
             return Ok(None);
         }
-        let sequence = self.tables.last_sequence + 1;
-        self.set(sequence, |tables, last| std::mem::replace(&mut tables.last_sequence, last))?;
+        let sequence = self.skip_sequence()?;
         self.put_row(sequence, Some(Row { sequence, ..row.clone() }))?;
         self.put_content(sequence, content)?;
         self.apply(Mutation::Notify(&row.context)).map(|()| Some(sequence))
+    }
+
+    fn skip_sequence(&mut self) -> Result<u64> {
+        let sequence = self.tables.last_sequence + 1;
+        self.set(sequence, |tables, last| std::mem::replace(&mut tables.last_sequence, last)).map(|()| sequence)
     }
 
     fn apply(&mut self, mutation: Mutation<'_>) -> Result<()> {

@@ -3,7 +3,7 @@
 
 use super::record::{NewRecord, Record, record};
 use crate::error::{Error, Result};
-use crate::model::{ContextId, Policy, Priority, time};
+use crate::model::{ContextId, Mode, Policy, Priority, time};
 use crate::repository::{
     Content, ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Pauses, Place, Row, RunningTurn,
     Settings,
@@ -38,12 +38,18 @@ pub fn row(record: &Record<'_>) -> Result<(Row, Option<Content<'static>>)> {
     let row = Row {
         sequence: unsigned(record, "sequence").unwrap_or_default(),
         uuid: record.get("uuid").unwrap_or_default(),
-        context: text(record, "context_id").parse()?,
+        context: ContextId::stored(text(record, "context_id"))?,
         source: record.get::<&str>("source").map(Into::into),
-        is_command: record.get("is_command").unwrap_or_default(),
+        author: record.get::<&str>("author").map(Into::into),
+        coalescing_key: record.get::<&str>("coalescing_key").map(Into::into),
+        detects_command: record.get("detects_command").unwrap_or_default(),
         enqueued_at: record.get("enqueued_at").unwrap_or_default(),
         ttl: record.get("ttl_ms").map(time::span),
         priority: Priority::ALL[small(record, "priority").min(2) as usize],
+        mode: Mode::ALL.get(small(record, "mode") as usize).copied().unwrap_or_default(),
+        is_command: record.get("is_command").unwrap_or_default(),
+        due_at: record.get("due_at"),
+        position: record.get("position"),
         state: text(record, "state").parse()?,
         changed_at: record.get("changed_at").unwrap_or_default(),
         expires_at: record.get("expires_at"),
@@ -67,7 +73,13 @@ pub fn new_row<'a>(row: &'a Row, content: Option<&'a Content<'_>>) -> NewRecord<
         uuid: row.uuid,
         context_id: row.context.as_str(),
         source: row.source.as_deref(),
+        author: row.author.as_deref(),
+        coalescing_key: row.coalescing_key.as_deref(),
+        detects_command: row.detects_command,
+        mode: row.mode as i64,
         is_command: row.is_command,
+        due_at: row.due_at,
+        position: row.position,
         enqueued_at: row.enqueued_at,
         ttl_ms: row.ttl.map(time::millis),
         priority: row.priority as i64,
@@ -92,7 +104,7 @@ pub fn new_row<'a>(row: &'a Row, content: Option<&'a Content<'_>>) -> NewRecord<
 
 /// A record of `midturn_context_rows`. `count` is asked if an edit by hand has left its counts unknown.
 pub fn context(record: &Record<'_>, count: impl FnOnce(&ContextId) -> Result<(u64, u64)>) -> Result<ContextRow> {
-    let (id, number) = (text(record, "context_id").parse()?, |name| record.get(name).unwrap_or_default());
+    let (id, number) = (ContextId::stored(text(record, "context_id"))?, |name| record.get(name).unwrap_or_default());
     let (pending, claimed) =
         unsigned(record, "pending").zip(unsigned(record, "claimed")).map_or_else(|| count(&id), Ok)?;
     let control = Control {
@@ -120,7 +132,8 @@ pub fn context(record: &Record<'_>, count: impl FnOnce(&ContextId) -> Result<(u6
         place: unsigned(record, "lane")
             .map(|lane| Place { lane: Lane::ALL[lane.min(3) as usize], ticket: number("ticket") }),
     };
-    Ok(ContextRow { id, counts: Counts { pending, claimed, next_expiry: record.get("next_expiry") }, control })
+    let counts = Counts { pending, claimed, next_expiry: record.get("next_expiry"), next_due: record.get("next_due") };
+    Ok(ContextRow { id, counts, control })
 }
 
 pub fn new_context(ContextRow { id, counts, control }: &ContextRow, version: i64) -> NewRecord<'_> {
@@ -131,6 +144,7 @@ pub fn new_context(ContextRow { id, counts, control }: &ContextRow, version: i64
         pending: counts.pending as i64,
         claimed: counts.claimed as i64,
         next_expiry: counts.next_expiry,
+        next_due: counts.next_due,
         paused: control.paused.as_deref(),
         turn_id: owed.map(|owed| owed.id),
         owed_since: owed.map(|owed| owed.since),

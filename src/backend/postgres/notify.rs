@@ -110,7 +110,7 @@ pub fn listen(connector: Connector, on_change: Waker) -> Result<Worker<()>> {
 fn relay(session: &mut Session, on_change: &Waker) -> bool {
     let heard = session.link.client.notifications().timeout_iter(TICK).next();
     if let Ok(Some(notification)) = &heard {
-        on_change(ContextId::new(notification.payload()).ok().as_ref());
+        on_change(ContextId::stored(notification.payload()).ok().as_ref());
     }
     heard.is_ok() && !session.link.client.is_closed()
 }

@@ -4,9 +4,10 @@ use uuid::Uuid;
 
 use super::record::Record;
 use super::transaction::Transaction;
-use super::working_set::{END, position};
+use super::working_set::{END, load_order};
 use super::{codec, schema};
-use crate::error::Result;
+use crate::backend::position;
+use crate::error::{Error, Result};
 use crate::model::ContextId;
 use crate::repository::{Content, ContextRow, ContextScan, Count, Needs, OwnerId, ReadTx, Row, Scan, Settings};
 
@@ -15,12 +16,12 @@ const LOADED_ROWS: usize = 16;
 
 /// A query of the settings, the contexts in `$1`, the owners of their turns that are dead, and more.
 macro_rules! load {
-    ($more:literal) => {
+    ($($more:expr),+) => {
         concat!(
             "SELECT (SELECT version FROM midturn_schema), (SELECT p FROM midturn_policy AS p), array_agg(c), \
              array_agg(owner) FILTER (WHERE pg_try_advisory_xact_lock_shared(owner)), \
              pg_try_advisory_xact_lock_shared($2), ",
-            $more,
+            $($more),+,
             " FROM midturn_context_rows AS c WHERE context_id = ANY ($1)"
         )
     };
@@ -35,7 +36,9 @@ const LOAD_WITH_ROWS: &str = load!(
     "ARRAY(SELECT nextval('midturn_inputs_sequence_seq') FROM unnest($3::uuid[])), \
      ARRAY(SELECT i FROM midturn_input_rows AS i WHERE uuid = ANY ($3)), \
      ARRAY(SELECT i FROM unnest($4::text[]) AS id, LATERAL (SELECT i FROM midturn_input_rows AS i \
-     WHERE context_id = id AND state IN ('claimed', 'pending') ORDER BY state, priority, sequence + 0 LIMIT 16) AS head)"
+     WHERE context_id = id AND state IN ('claimed', 'pending') ORDER BY state, priority, ",
+    position!(),
+    ", sequence LIMIT 16) AS head)"
 );
 
 impl Transaction<'_> {
@@ -69,7 +72,7 @@ impl Transaction<'_> {
         let mut heads = heads.into_iter().peekable();
         for &id in with_rows {
             let head = Vec::from_iter(std::iter::from_fn(|| heads.next_if(|(row, _)| row.context == *id)));
-            let loaded_to = head.get(LOADED_ROWS - 1).map_or(END, |(row, _)| position(row));
+            let loaded_to = head.get(LOADED_ROWS - 1).map_or(END, |(row, _)| load_order(row));
             head.into_iter().for_each(|input| _ = self.set.keep_input(input));
             self.set.contexts.entry(id.clone()).and_modify(|context| context.loaded_to = Some(loaded_to));
         }
@@ -112,6 +115,14 @@ impl Transaction<'_> {
         }
         self.locked.extend(new.into_iter().map(|&id| id.clone()));
         Ok(true)
+    }
+
+    /// Takes the next sequence.
+    pub fn draw_sequence(&mut self) -> Result<u64> {
+        if self.sequences.is_empty() {
+            self.prepare_insert(Uuid::nil())?;
+        }
+        self.sequences.pop_front().ok_or(Error::Busy)
     }
 
     /// Makes sure that a row can be inserted with this uuid, or is known to have it.

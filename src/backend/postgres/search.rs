@@ -11,19 +11,29 @@ use super::codec;
 use super::record::Record;
 use super::session::Params;
 use super::transaction::Transaction;
-use super::working_set::END;
-use crate::backend::FEW_READY;
+use crate::backend::{FEW_READY, position};
 use crate::error::{Error, Result};
 use crate::model::{ContextId, Contexts, Priority, State};
-use crate::repository::{ContextRow, ContextScan, Lane, Row, Scan};
+use crate::repository::{ContextRow, ContextScan, Lane, Rank, Row, Scan};
 
 /// A query of inputs, each with the version of its context, that leaves out the contexts in `$1`.
 macro_rules! select_rows {
-    ($rest:literal) => {
+    ($($rest:expr),+) => {
         concat!(
             "SELECT i, (SELECT version FROM midturn_context_rows WHERE context_id = i.context_id) \
              FROM midturn_input_rows AS i WHERE context_id <> ALL ($1) AND ",
-            $rest
+            $($rest),+
+        )
+    };
+}
+
+/// A query of the inputs after the rank in `$4` and `$5` and up to the position in `$6`, with the limit in `$7`.
+macro_rules! select_tier {
+    ($tier:literal) => {
+        select_rows!(
+            $tier,
+            concat!(" AND (", position!(), ", sequence) > ($4, $5) AND ", position!(), " <= $6"),
+            concat!(" ORDER BY ", position!(), ", sequence LIMIT $7")
         )
     };
 }
@@ -65,24 +75,28 @@ impl Transaction<'_> {
         match scan {
             Scan::Sequences(sequences) => sequences.iter().map(|&sequence| set.row(sequence).cloned()).collect(),
             Scan::Uuid(uuid) => set.uuids.get(&uuid)?.iter().map(|&sequence| set.row(sequence).cloned()).collect(),
-            Scan::Tier { contexts: Contexts::One(id), state, priority, after, skip_paused: false }
+            Scan::Tier { contexts: Contexts::One(id), state, priority, after, up_to, skip_paused: false }
                 if state.is_live() =>
             {
-                set.tier(id, (state == State::Pending, priority, after), limit)
+                set.tier(id, (state == State::Pending, priority, after), up_to, limit)
             }
-            Scan::Expiring(Some(id), by) if set.contexts.get(id)?.loaded_to == Some(END) => {
-                let rows = set.inputs.values().map(|input| &input.row);
-                let mut rows = Vec::from_iter(rows.filter(|row| row.context == *id && row.is_overdue(by)));
-                rows.sort_by_key(|row| row.expires_at);
-                Some(rows.into_iter().take(limit).cloned().collect())
+            Scan::Expiring(Some(id), by) => {
+                set.sorted_by(id, limit, |row| row.expires_at.filter(|_| row.is_overdue(by)))
             }
+            Scan::Scheduled(Some(id), from) => {
+                set.sorted_by(id, limit, |row| row.scheduled_for().filter(|&at| at >= from))
+            }
+            Scan::Coalescing(id, key) => set.sorted_by(id, limit, |row| {
+                (row.state == State::Pending && row.coalescing_key.as_deref() == Some(key)).then_some(())
+            }),
             _ => None,
         }
     }
 
     pub fn search_rows(&mut self, scan: Scan<'_>, limit: usize) -> Result<Vec<Row>> {
         let only = match scan {
-            Scan::Tier { contexts: Contexts::One(id), .. } | Scan::Expiring(Some(id), _) => Some(id),
+            Scan::Tier { contexts: Contexts::One(id), .. } | Scan::Coalescing(id, _) => Some(id),
+            Scan::Expiring(id, _) | Scan::Scheduled(id, _) => id,
             _ => None,
         };
         if only.is_none_or(|id| self.set.contexts.get(id).is_some_and(|context| context.is_changed)) {
@@ -97,27 +111,34 @@ impl Transaction<'_> {
                 &[&Vec::from_iter(sequences.iter().map(|&sequence| sequence as i64))],
             ),
             Scan::Uuid(uuid) => search(select_rows!("uuid = $2"), &[&uuid]),
-            Scan::Tier { contexts: Contexts::One(id), state, priority, after, skip_paused: false } => search(
-                select_rows!(
-                    "context_id = $2 AND state = $3 AND priority = $4 AND sequence + 0 > $5 ORDER BY sequence + 0 LIMIT $6"
-                ),
-                &[&id.as_str(), &state.name(), &(priority as i64), &(after as i64), &limit],
+            Scan::Tier { contexts: Contexts::One(id), state, priority, after, up_to, skip_paused: false } => search(
+                select_tier!("context_id = $8 AND state = $2 AND priority = $3"),
+                &[
+                    &state.name(),
+                    &(priority as i64),
+                    &after.position,
+                    &(after.sequence as i64),
+                    &up_to,
+                    &limit,
+                    &id.as_str(),
+                ],
             ),
-            Scan::Tier { contexts, state, priority, after, skip_paused } => search(
-                select_rows!(
-                    "state || priority::text = $2 || $3::bigint::text AND sequence + 0 > $4 \
-                     AND starts_with(context_id, $5) AND (NOT $6 OR context_id = $5) \
-                     AND (NOT $7 OR (SELECT paused FROM midturn_context_rows WHERE context_id = i.context_id) IS NULL) \
-                     ORDER BY sequence + 0 LIMIT $8"
+            Scan::Tier { contexts, state, priority, after, up_to, skip_paused } => search(
+                select_tier!(
+                    "state || priority::text = $2 || $3::bigint::text \
+                     AND starts_with(context_id, $8) AND (NOT $9 OR context_id = $8) \
+                     AND (NOT $10 OR (SELECT paused FROM midturn_context_rows WHERE context_id = i.context_id) IS NULL)"
                 ),
                 &[
                     &state.name(),
                     &(priority as i64),
-                    &(after as i64),
+                    &after.position,
+                    &(after.sequence as i64),
+                    &up_to,
+                    &limit,
                     &contexts.stem(),
                     &matches!(contexts, Contexts::One(_)),
                     &skip_paused,
-                    &limit,
                 ],
             ),
             Scan::History { contexts: Contexts::One(id), after } => search(
@@ -144,6 +165,23 @@ impl Transaction<'_> {
                 ),
                 &[&id.as_str(), &by, &limit],
             ),
+            Scan::Scheduled(None, from) => search(
+                select_rows!(
+                    "due_at >= $2 AND position IS NULL AND state IN ('claimed', 'pending') ORDER BY due_at, sequence LIMIT $3"
+                ),
+                &[&from, &limit],
+            ),
+            Scan::Scheduled(Some(id), from) => search(
+                select_rows!(
+                    "context_id = $2 AND due_at + 0 >= $3 AND position IS NULL AND state || '' IN ('claimed', 'pending') \
+                     ORDER BY due_at + 0, sequence LIMIT $4"
+                ),
+                &[&id.as_str(), &from, &limit],
+            ),
+            Scan::Coalescing(id, key) => search(
+                select_rows!("context_id || '' = $2 AND coalescing_key = $3 AND state = 'pending' LIMIT $4"),
+                &[&id.as_str(), &key, &limit],
+            ),
             Scan::Prunable(before) => search(
                 select_rows!(
                     "state NOT IN ('pending', 'claimed', 'dead') AND changed_at <= $2 ORDER BY changed_at LIMIT $3"
@@ -152,8 +190,8 @@ impl Transaction<'_> {
             ),
         };
         let found = found?;
-        if let Scan::Tier { priority, after, skip_paused: true, .. } = scan {
-            self.refuse_latecomers(&found, priority, after)?;
+        if let Scan::Tier { priority, after, up_to, skip_paused: true, .. } = scan {
+            self.refuse_latecomers(&found, priority, after, up_to)?;
         }
         let keep = |found: &postgres::Row| {
             let input = codec::row(&found.get(0))?;
@@ -165,13 +203,21 @@ impl Transaction<'_> {
 
     /// Each page of a consumer's search has a snapshot of its own. A context that shows up on a later
     /// one must have nothing that belonged on an earlier one.
-    fn refuse_latecomers(&mut self, page: &[postgres::Row], priority: Priority, after: u64) -> Result<()> {
+    fn refuse_latecomers(&mut self, page: &[postgres::Row], priority: Priority, after: Rank, up_to: i64) -> Result<()> {
         let ids = page.iter().filter_map(|found| found.get::<_, Record<'_>>(0).get::<&str>("context_id"));
         let new = Vec::from_iter(BTreeSet::from_iter(ids.filter(|id| !self.set.versions.contains_key(*id))));
-        let sql = "SELECT FROM unnest($1::text[]) AS id WHERE (SELECT true FROM midturn_inputs WHERE context_id = id \
-                   AND state = 'pending' AND (priority, sequence + 0) <= ($2, $3) LIMIT 1)";
-        let is_safe = self.plan.is_none() || new.is_empty() || (priority, after) == (Priority::Now, 0);
-        if is_safe || self.query(sql, &[&new, &(priority as i64), &(after as i64)])?.is_empty() {
+        let sql = concat!(
+            "SELECT FROM unnest($1::text[]) AS id, generate_series(0, $2::bigint) AS tier WHERE (SELECT true \
+             FROM midturn_inputs WHERE context_id = id AND state = 'pending' AND priority = tier AND ",
+            concat!(position!(), " <= CASE WHEN tier < $2 THEN $5::bigint ELSE $3::bigint END"),
+            concat!(" AND (tier < $2 OR (", position!(), ", sequence) <= ($3, $4)) LIMIT 1)")
+        );
+        let is_safe = self.plan.is_none() || new.is_empty() || (priority, after) == (Priority::Now, Rank::START);
+        if is_safe
+            || self
+                .query(sql, &[&new, &(priority as i64), &after.position, &(after.sequence as i64), &up_to])?
+                .is_empty()
+        {
             Ok(())
         } else {
             Err(Error::Busy)
@@ -222,7 +268,7 @@ impl Transaction<'_> {
             let found = self.query(sql, &[&[&skipped as &(dyn ToSql + Sync)], params].concat())?;
             let records = found.iter().filter(|_| self.locks()).map(|found| found.get::<_, Record<'_>>(0));
             let ids =
-                Vec::from_iter(records.filter_map(|record| ContextId::new(record.get::<&str>("context_id")?).ok()));
+                Vec::from_iter(records.filter_map(|record| ContextId::stored(record.get::<&str>("context_id")?).ok()));
             if !self.lock(&Vec::from_iter(&ids), skips)? {
                 return Ok(found);
             }

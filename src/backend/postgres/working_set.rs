@@ -8,22 +8,22 @@ use std::collections::{BTreeMap, HashMap};
 use uuid::Uuid;
 
 use crate::model::{ContextId, Priority, State};
-use crate::repository::{Content, ContextRow, Row};
+use crate::repository::{Content, ContextRow, Rank, Row};
 
 /// The order in which a context's live rows are loaded: the claimed ones, and then drain order.
-pub type Position = (bool, Priority, u64);
+pub type LoadOrder = (bool, Priority, Rank);
 
-/// A position after every row.
-pub const END: Position = (true, Priority::Later, u64::MAX);
+/// A place after every row.
+pub const END: LoadOrder = (true, Priority::Later, Rank { position: i64::MAX, sequence: u64::MAX });
 
-pub fn position(row: &Row) -> Position {
-    (row.state == State::Pending, row.priority, row.sequence)
+pub fn load_order(row: &Row) -> LoadOrder {
+    (row.state == State::Pending, row.priority, row.rank())
 }
 
 pub struct Context {
     pub row: ContextRow,
-    /// The live rows up to this position are all in the working set.
-    pub loaded_to: Option<Position>,
+    /// The live rows up to this place are all in the working set.
+    pub loaded_to: Option<LoadOrder>,
     pub is_changed: bool,
     pub is_forgotten: bool,
 }
@@ -76,7 +76,9 @@ impl WorkingSet {
 
     /// Keeps a row that was read, and gives it as this transaction has left it.
     pub fn keep_input(&mut self, (row, content): (Row, Option<Content<'static>>)) -> Row {
-        self.uuids.insert(row.uuid, Some(row.sequence));
+        if !self.inputs.contains_key(&row.sequence) {
+            self.uuids.insert(row.uuid, Some(row.sequence));
+        }
         self.inputs.entry(row.sequence).or_insert(Input { row, content, unsent: Unsent::Nothing }).row.clone()
     }
 
@@ -84,15 +86,27 @@ impl WorkingSet {
         self.inputs.get(&sequence).filter(|input| input.unsent != Unsent::Delete).map(|input| &input.row)
     }
 
-    /// The first rows of a live tier after `from`, if all of those are loaded.
-    pub fn tier(&self, id: &ContextId, from: Position, limit: usize) -> Option<Vec<Row>> {
-        let (loaded_to, end) = (self.contexts.get(id)?.loaded_to?, (from.0, from.1, u64::MAX));
-        let rows = self.inputs.range(from.2 + 1..).map(|(_, input)| &input.row);
-        let is_wanted = |row: &&Row| {
-            row.context == *id && row.state.is_live() && (from..=end.min(loaded_to)).contains(&position(row))
-        };
-        let rows: Vec<_> = rows.filter(is_wanted).take(limit).cloned().collect();
-        (rows.len() == limit || end <= loaded_to).then_some(rows)
+    /// The loaded live rows of a context.
+    fn live<'a>(&'a self, id: &'a ContextId) -> impl Iterator<Item = &'a Row> {
+        self.inputs.values().map(|input| &input.row).filter(move |row| row.context == *id && row.state.is_live())
+    }
+
+    /// The first rows of a live tier after `from` and up to a position, if all of those are loaded.
+    pub fn tier(&self, id: &ContextId, from: LoadOrder, up_to: i64, limit: usize) -> Option<Vec<Row>> {
+        let loaded_to = self.contexts.get(id)?.loaded_to?;
+        let end = (from.0, from.1, Rank { position: up_to, sequence: u64::MAX });
+        let is_wanted = |row: &&Row| from < load_order(row) && load_order(row) <= end.min(loaded_to);
+        let mut rows = Vec::from_iter(self.live(id).filter(is_wanted));
+        rows.sort_by_key(|row| row.rank());
+        (rows.len() >= limit || end <= loaded_to).then(|| rows.into_iter().take(limit).cloned().collect())
+    }
+
+    /// The first live rows of a context that have a key, by that key, if the context is loaded whole.
+    pub fn sorted_by<K: Ord>(&self, id: &ContextId, limit: usize, key: impl Fn(&Row) -> Option<K>) -> Option<Vec<Row>> {
+        self.contexts.get(id).filter(|context| context.loaded_to == Some(END))?;
+        let mut rows = Vec::from_iter(self.live(id).filter(|row| key(row).is_some()));
+        rows.sort_by_key(|row| key(row));
+        Some(rows.into_iter().take(limit).cloned().collect())
     }
 
     /// The context of a change.

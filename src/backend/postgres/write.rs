@@ -126,6 +126,10 @@ impl WriteTx for Transaction<'_> {
         self.apply(Mutation::Notify(&row.context)).map(|()| Some(sequence))
     }
 
+    fn skip_sequence(&mut self) -> Result<u64> {
+        self.draw_sequence()
+    }
+
     fn apply(&mut self, mutation: Mutation<'_>) -> Result<()> {
         match mutation {
             Mutation::Update(row) => self.set.change(row, None, Unsent::Update),

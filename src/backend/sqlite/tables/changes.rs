@@ -43,7 +43,7 @@ impl Cursor {
         let changes = query(connection, sql, (self.last_input, self.last_news, BACKLOG), |row| {
             self.last_input = self.last_input.max(row.get(0).unwrap_or(0));
             self.last_news = self.last_news.max(row.get(1).unwrap_or(0));
-            Ok(Some(row.get::<_, String>(2).ok().and_then(|id| ContextId::new(id).ok())))
+            Ok(Some(row.get::<_, String>(2).ok().and_then(|id| ContextId::stored(&id).ok())))
         })?;
         if changes.len() as i64 == BACKLOG {
             *self = Self::at_end(connection)?;

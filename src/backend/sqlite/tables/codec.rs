@@ -4,7 +4,7 @@ use rusqlite::types::{FromSql, ValueRef};
 use uuid::Uuid;
 
 use crate::error::Result;
-use crate::model::{ContextId, Policy, Priority, State, time};
+use crate::model::{ContextId, Mode, Policy, Priority, State, time};
 use crate::repository::{
     ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Pauses, Place, Row, RunningTurn, Settings,
 };
@@ -13,7 +13,8 @@ use crate::repository::{
 macro_rules! select_rows {
     ($($rest:expr),+) => {
         concat!(
-            "SELECT sequence, uuid, context_id, source, is_command, enqueued_at, ttl_ms, priority, state, changed_at, \
+            "SELECT sequence, uuid, context_id, source, author, coalescing_key, detects_command, enqueued_at, ttl_ms, \
+             priority, mode, is_command, due_at, position, state, changed_at, \
              expires_at, owner, token, turn_id, deliveries, failures, crashes, failing_since, retry_at, bytes, reason \
              FROM midturn_inputs AS i ",
             $($rest),+
@@ -30,7 +31,7 @@ macro_rules! select_contexts {
             "SELECT context_id, coalesce(pending, (SELECT count(*) FROM midturn_inputs \
              WHERE context_id = c.context_id AND state = 'pending')) AS pending_now, \
              coalesce(claimed, (SELECT count(*) FROM midturn_inputs \
-             WHERE context_id = c.context_id AND state = 'claimed')) AS claimed_now, next_expiry, paused, \
+             WHERE context_id = c.context_id AND state = 'claimed')) AS claimed_now, next_expiry, next_due, paused, \
              turn_id, owed_since, command, errors, crashes, failing_since, last_error, owner, token, running_since, \
              stopped, delayed_since, delayed_until, is_back_off, input_retry_at, lane, ticket \
              FROM midturn_context_state AS c ",
@@ -101,16 +102,22 @@ impl<'a> Columns<'a> {
 pub fn row(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Result<Row> {
     let mut columns = Columns::of(row);
     let sequence = columns.unsigned().unwrap_or_default();
-    let context = |id: &str| known.filter(|known| known.as_str() == id).cloned().or_else(|| id.parse().ok());
+    let context = |id: &str| known.filter(|known| known.as_str() == id).cloned().or_else(|| ContextId::stored(id).ok());
     Ok(Row {
         sequence,
         uuid: columns.text(|text| text.parse().ok()).unwrap_or(Uuid::from_u64_pair(0, sequence)),
         context: columns.text(context).map_or_else(|| ContextId::new("\u{fffd}"), Ok)?,
         source: columns.get::<Option<String>>().map(Into::into),
-        is_command: columns.get(),
+        author: columns.get::<Option<String>>().map(Into::into),
+        coalescing_key: columns.get::<Option<String>>().map(Into::into),
+        detects_command: columns.get(),
         enqueued_at: columns.get(),
         ttl: columns.get::<Option<i64>>().map(time::span),
         priority: columns.one_of(&Priority::ALL).unwrap_or(Priority::Later),
+        mode: columns.one_of(Mode::ALL).unwrap_or_default(),
+        is_command: columns.get(),
+        due_at: columns.get(),
+        position: columns.get(),
         state: columns.text(|text| text.parse().ok()).unwrap_or(State::Dead),
         changed_at: columns.get(),
         expires_at: columns.get(),
@@ -130,11 +137,12 @@ pub fn row(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Result<Row> {
 /// `None` if the id cannot be read; nobody could name such a context.
 pub fn context(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Option<ContextRow> {
     let mut columns = Columns::of(row);
-    let id = columns.text(|id| known.cloned().or_else(|| id.parse().ok()))?;
+    let id = columns.text(|id| known.cloned().or_else(|| ContextId::stored(id).ok()))?;
     let counts = Counts {
         pending: columns.unsigned().unwrap_or_default(),
         claimed: columns.unsigned().unwrap_or_default(),
         next_expiry: columns.get(),
+        next_due: columns.get(),
     };
     let control = Control {
         paused: columns.get(),

@@ -3,17 +3,22 @@
 use rusqlite::{Connection, Params};
 
 use super::codec::{self, select_contexts, select_rows};
-use crate::backend::FEW_READY;
 use crate::backend::sqlite::sql::{number, query};
+use crate::backend::{FEW_READY, position};
 use crate::error::Result;
-use crate::model::Contexts;
-use crate::repository::{ContextRow, ContextScan, Lane, Row, Scan};
+use crate::model::{Contexts, Priority, State};
+use crate::repository::{ContextRow, ContextScan, Lane, Rank, Row, Scan};
 
 // No index of inputs spans contexts, since it would cost every commit a page. One of two searches serves.
 
-/// In a long queue, the rows wanted are most of those that come next in the table.
+/// In a long queue, the rows wanted are most of those that come next in the table, unless one was
+/// moved among them.
 const NEARBY: &str = select_rows!(
-    "NOT INDEXED WHERE sequence > ?6 AND sequence <= max(?6, (SELECT min(sequence) FROM midturn_inputs)) + 8 * ?7 ",
+    "NOT INDEXED WHERE sequence > (?6 - 1) >> 20 ",
+    "AND sequence <= max(?6 >> 20, (SELECT min(sequence) FROM midturn_inputs)) + 8 * ?7 ",
+    "AND NOT EXISTS (SELECT 1 FROM midturn_inputs INDEXED BY midturn_inputs_by_position WHERE position >= ?6 ",
+    "AND position <= (max(?6 >> 20, (SELECT min(sequence) FROM midturn_inputs)) + 8 * min(?7, 1 << 32)) << 20) ",
+    "AND position IS NULL AND due_at IS NULL AND sequence << 20 <= ?8 ",
     "AND state = ?4 AND priority = ?5 AND context_id >= ?1 AND context_id < CAST(?2 AS TEXT) AND (NOT ?3 OR ",
     "(SELECT paused FROM midturn_context_state WHERE context_id = i.context_id) IS NULL) ",
     "ORDER BY sequence LIMIT ?7"
@@ -21,13 +26,37 @@ const NEARBY: &str = select_rows!(
 
 /// Each context gives its rows in order, and SQLite leaves it at the first that cannot make the
 /// limit. So this costs by the context, not by the row.
-const MERGED: &str = select_rows!(
-    "WHERE sequence IN (SELECT sequence FROM midturn_context_state AS c CROSS JOIN ",
-    "midturn_inputs AS t INDEXED BY midturn_inputs_by_context ON t.context_id = c.context_id ",
-    "WHERE c.context_id >= ?1 AND c.context_id < CAST(?2 AS TEXT) AND (NOT ?3 OR paused IS NULL) AND CASE ?4 ",
-    "WHEN 'pending' THEN pending IS NOT 0 AND coalesce(lane % 3, 0) <= ?5 WHEN 'claimed' THEN claimed IS NOT 0 ELSE 1 END ",
-    "AND state = ?4 AND priority = ?5 AND sequence > ?6 ORDER BY sequence LIMIT ?7) ORDER BY sequence"
-);
+macro_rules! merged {
+    ($positions:literal) => {
+        select_rows!(
+            "WHERE sequence IN (SELECT sequence FROM midturn_context_state AS c CROSS JOIN \
+             midturn_inputs AS t INDEXED BY midturn_inputs_by_context ON t.context_id = c.context_id \
+             WHERE c.context_id >= ?1 AND c.context_id < CAST(?2 AS TEXT) AND (NOT ?3 OR paused IS NULL) AND CASE ?4 \
+             WHEN 'pending' THEN pending IS NOT 0 AND coalesce(lane % 3, 0) <= ?5 WHEN 'claimed' THEN claimed IS NOT 0 \
+             ELSE 1 END AND state = ?4 AND priority = ?5 AND ",
+            position!(),
+            $positions,
+            " ORDER BY ",
+            position!(),
+            ", sequence LIMIT ?7) ORDER BY ",
+            position!(),
+            ", sequence"
+        )
+    };
+}
+
+macro_rules! in_context {
+    ($positions:literal, $order:expr) => {
+        select_rows!(
+            "INDEXED BY midturn_inputs_by_context WHERE context_id = ?1 AND state = ?2 AND priority = ?3 AND ",
+            position!(),
+            $positions,
+            " ORDER BY ",
+            $order,
+            " LIMIT ?6"
+        )
+    };
+}
 
 /// The ids in some contexts are those from `from` up to, and not including, `to`.
 struct Bounds<'a> {
@@ -69,19 +98,15 @@ pub fn rows(connection: &Connection, scan: Scan<'_>, limit: usize) -> Result<Vec
             Ok(rows)
         }),
         Scan::Uuid(uuid) => read_rows(connection, select_rows!("WHERE uuid = ?"), [uuid.to_string()]),
-        Scan::Tier { contexts: Contexts::One(id), state, priority, after, skip_paused: false } => read_rows(
-            connection,
-            select_rows!(
-                "INDEXED BY midturn_inputs_by_context WHERE context_id = ? AND state = ? AND priority = ? ",
-                "AND sequence > ? ORDER BY sequence LIMIT ?"
-            ),
-            (id.as_str(), state.name(), priority as u8, after as i64, limit),
-        ),
-        Scan::Tier { contexts, state, priority, after, skip_paused } => {
-            let ids = Bounds::of(contexts);
-            let values = || (ids.from, &ids.to, skip_paused, state.name(), priority as u8, after as i64, limit);
-            let rows = read_rows(connection, NEARBY, values())?;
-            if rows.len() as i64 == limit { Ok(rows) } else { read_rows(connection, MERGED, values()) }
+        // SQLite cannot seek to a position and a sequence at once, so the rest of a position is a search of its own.
+        Scan::Tier { contexts, state, priority, after, up_to, skip_paused } => {
+            let tier = Tier { connection, contexts, state, priority, skip_paused };
+            if after.sequence == 0 {
+                return tier.between(after.position, up_to, limit);
+            }
+            let mut rows = if after.position <= up_to { tier.rest_of(after, limit)? } else { Vec::new() };
+            rows.extend(tier.between(after.position.saturating_add(1), up_to, limit - rows.len() as i64)?);
+            Ok(rows)
         }
         Scan::History { contexts: Contexts::All, after } => read_rows(
             connection,
@@ -94,10 +119,14 @@ pub fn rows(connection: &Connection, scan: Scan<'_>, limit: usize) -> Result<Vec
                 "midturn_inputs AS t INDEXED BY midturn_inputs_by_context ON t.context_id = c.context_id ",
                 "WHERE c.context_id >= ? AND c.context_id < CAST(? AS TEXT) ",
                 "AND state IN ('acked', 'cancelled', 'drained', 'expired', 'evicted', 'dead') ",
-                "AND priority IN (0, 1, 2) AND sequence > ? ORDER BY sequence LIMIT ?) ORDER BY sequence"
+                "AND priority IN (0, 1, 2) AND ",
+                position!(),
+                " > ? ORDER BY ",
+                position!(),
+                " LIMIT ?) ORDER BY sequence"
             );
             let ids = Bounds::of(contexts);
-            read_rows(connection, sql, (ids.from, &ids.to, after as i64, limit))
+            read_rows(connection, sql, (ids.from, &ids.to, Rank::position_of(after), limit))
         }
         Scan::Expiring(None, by) => read_rows(
             connection,
@@ -115,6 +144,30 @@ pub fn rows(connection: &Connection, scan: Scan<'_>, limit: usize) -> Result<Vec
             ),
             (id.as_str(), by, limit),
         ),
+        Scan::Scheduled(None, from) => read_rows(
+            connection,
+            select_rows!(
+                "INDEXED BY midturn_inputs_by_due WHERE due_at >= ? AND position IS NULL ",
+                "AND (state = 'pending' OR state = 'claimed') ORDER BY due_at, sequence LIMIT ?"
+            ),
+            (from, limit),
+        ),
+        Scan::Scheduled(Some(id), from) => read_rows(
+            connection,
+            select_rows!(
+                "INDEXED BY midturn_inputs_by_context_due WHERE context_id = ? AND due_at >= ? AND position IS NULL ",
+                "AND (state = 'pending' OR state = 'claimed') ORDER BY due_at, sequence LIMIT ?"
+            ),
+            (id.as_str(), from, limit),
+        ),
+        Scan::Coalescing(id, key) => read_rows(
+            connection,
+            select_rows!(
+                "INDEXED BY midturn_inputs_by_coalescing_key ",
+                "WHERE context_id = ? AND coalescing_key = ? AND state = 'pending' LIMIT ?"
+            ),
+            (id.as_str(), key, limit),
+        ),
         Scan::Prunable(before) => read_rows(
             connection,
             select_rows!(
@@ -123,6 +176,45 @@ pub fn rows(connection: &Connection, scan: Scan<'_>, limit: usize) -> Result<Vec
             ),
             (before, limit),
         ),
+    }
+}
+
+/// The rows of one state and priority.
+struct Tier<'a> {
+    connection: &'a Connection,
+    contexts: &'a Contexts,
+    state: State,
+    priority: Priority,
+    skip_paused: bool,
+}
+
+impl Tier<'_> {
+    fn between(&self, from: i64, up_to: i64, limit: i64) -> Result<Vec<Row>> {
+        let in_one = in_context!(" BETWEEN ?4 AND ?5", concat!(position!(), ", sequence"));
+        self.search(in_one, &[NEARBY, merged!(" BETWEEN ?6 AND ?8")], (from, up_to), limit)
+    }
+
+    /// The rows that share a rank's position and come after it.
+    fn rest_of(&self, rank: Rank, limit: i64) -> Result<Vec<Row>> {
+        let (in_one, in_many) =
+            (in_context!(" = ?4 AND sequence > ?5", "sequence"), merged!(" = ?6 AND sequence > ?8"));
+        self.search(in_one, &[in_many], (rank.position, rank.sequence as i64), limit)
+    }
+
+    /// Of the searches over many contexts, the first that makes the limit counts, or else the last.
+    fn search(&self, in_one: &str, in_many: &[&str], (low, high): (i64, i64), limit: i64) -> Result<Vec<Row>> {
+        let (state, priority) = (self.state.name(), self.priority as u8);
+        if let (Contexts::One(id), false) = (self.contexts, self.skip_paused) {
+            return read_rows(self.connection, in_one, (id.as_str(), state, priority, low, high, limit));
+        }
+        let (ids, mut rows) = (Bounds::of(self.contexts), Vec::new());
+        for sql in in_many {
+            if (rows.len() as i64) < limit {
+                let values = (ids.from, &ids.to, self.skip_paused, state, priority, low, limit, high);
+                rows = read_rows(self.connection, sql, values)?;
+            }
+        }
+        Ok(rows)
     }
 }
 

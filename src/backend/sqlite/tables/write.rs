@@ -13,7 +13,7 @@ use super::{Fence, Transaction, changes};
 use crate::backend::sqlite::sql::{number, run};
 use crate::error::Result;
 use crate::model::{ContextId, time};
-use crate::repository::{Content, Control, Mutation, OwnerId, ReadTx, Row, Settings, WriteTx};
+use crate::repository::{Content, Control, Counts, Mutation, OwnerId, ReadTx, Row, Settings, WriteTx};
 
 const ERASE: &str = "DELETE FROM midturn_contents WHERE sequence = ?";
 
@@ -36,6 +36,15 @@ impl Deref for Writing<'_> {
     }
 }
 
+impl Transaction<'_, Writing<'_>> {
+    fn next_sequence(&mut self) -> Result<u64> {
+        if self.last_sequence.is_none() {
+            self.settings()?;
+        }
+        Ok(self.last_sequence.unwrap_or_default() + 1)
+    }
+}
+
 impl WriteTx for Transaction<'_, Writing<'_>> {
     fn owner(&mut self) -> Result<(OwnerId, bool)> {
         let owner = self.owners.own()?;
@@ -47,17 +56,16 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
     }
 
     fn insert(&mut self, row: &Row, content: &Content<'_>) -> Result<Option<u64>> {
-        if self.last_sequence.is_none() {
-            self.settings()?;
-        }
-        let sequence = self.last_sequence.unwrap_or_default() + 1;
+        let sequence = self.next_sequence()?;
         let sql = "INSERT OR FAIL INTO midturn_inputs (sequence, uuid, context_id, source, is_command, enqueued_at, \
-                   ttl_ms, priority, changed_at, expires_at, bytes, short_text, revision) \
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, -1) ON CONFLICT (uuid) DO NOTHING";
+                   ttl_ms, priority, changed_at, expires_at, bytes, short_text, author, coalescing_key, \
+                   detects_command, mode, due_at, revision) \
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, -1) ON CONFLICT (uuid) DO NOTHING";
         let mut buffer = Uuid::encode_buffer();
-        let values = (
+        let uuid = &*row.uuid.hyphenated().encode_lower(&mut buffer);
+        let values = params![
             sequence as i64,
-            &*row.uuid.hyphenated().encode_lower(&mut buffer),
+            uuid,
             row.context.as_str(),
             row.source.as_deref(),
             row.is_command,
@@ -68,12 +76,23 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
             row.expires_at,
             row.size,
             short_text(content),
-        );
+            row.author.as_deref(),
+            row.coalescing_key.as_deref(),
+            row.detects_command,
+            row.mode as u8,
+            row.due_at,
+        ];
         if run(&self.connection, sql, values)? == 0 {
             return Ok(None);
         }
         (self.last_sequence, self.connection.notifies) = (Some(sequence), true);
         store_apart(&self.connection, sequence, content).map(|()| Some(sequence))
+    }
+
+    fn skip_sequence(&mut self) -> Result<u64> {
+        let sequence = self.next_sequence()?;
+        run(&self.connection, "UPDATE midturn_settings SET deleted_sequence = ?", [sequence as i64])?;
+        Ok(*self.last_sequence.insert(sequence))
     }
 
     fn apply(&mut self, mutation: Mutation<'_>) -> Result<()> {
@@ -91,9 +110,11 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
                 run(connection, "DELETE FROM midturn_inputs WHERE sequence = ?", [row.sequence as i64])
             }
             Mutation::SetCounts(id, counts) => {
-                let sql = "INSERT OR FAIL INTO midturn_context_state (context_id, pending, claimed, next_expiry) \
-                           VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET pending = ?2, claimed = ?3, next_expiry = ?4";
-                run(connection, sql, (id.as_str(), counts.pending as i64, counts.claimed as i64, counts.next_expiry))
+                let sql = "INSERT OR FAIL INTO midturn_context_state (context_id, pending, claimed, next_expiry, \
+                           next_due) VALUES (?1, ?2, ?3, ?4, ?5) \
+                           ON CONFLICT DO UPDATE SET pending = ?2, claimed = ?3, next_expiry = ?4, next_due = ?5";
+                let Counts { pending, claimed, next_expiry, next_due } = counts;
+                run(connection, sql, (id.as_str(), pending as i64, claimed as i64, next_expiry, next_due))
             }
             Mutation::SetControl(id, control) => set_control(connection, id, control),
             Mutation::Forget(id) => {
@@ -135,9 +156,9 @@ fn store_apart(connection: &Connection, sequence: u64, content: &Content<'_>) ->
 fn update(connection: &Connection, row: &Row) -> Result<usize> {
     let sql = "UPDATE OR FAIL midturn_inputs SET priority = ?, state = ?, changed_at = ?, expires_at = ?, owner = ?, \
                token = ?, turn_id = ?, deliveries = ?, failures = ?, crashes = ?, failing_since = ?, retry_at = ?, \
-               bytes = ?, reason = ?, short_text = CASE WHEN ? THEN short_text END, revision = revision + 1 \
-               WHERE sequence = ?";
-    let values = (
+               bytes = ?, reason = ?, short_text = CASE WHEN ? THEN short_text END, revision = revision + 1, \
+               mode = ?, is_command = ?, due_at = ?, position = ? WHERE sequence = ?";
+    let values = params![
         row.priority as u8,
         row.state.name(),
         row.changed_at,
@@ -153,8 +174,12 @@ fn update(connection: &Connection, row: &Row) -> Result<usize> {
         row.size,
         row.reason.as_deref(),
         row.state.keeps_content(),
+        row.mode as u8,
+        row.is_command,
+        row.due_at,
+        row.position,
         row.sequence as i64,
-    );
+    ];
     if !row.state.keeps_content() {
         run(connection, ERASE, [row.sequence as i64])?;
     }

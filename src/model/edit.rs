@@ -1,0 +1,77 @@
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use uuid::Uuid;
+
+use super::{Mode, Priority};
+
+/// A change to a pending input; see [`MessageQueueManager::edit`](crate::MessageQueueManager::edit).
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Edit {
+    pub(crate) text: Option<String>,
+    pub(crate) priority: Option<Priority>,
+    pub(crate) mode: Option<Mode>,
+    pub(crate) due_at: Option<DateTime<Utc>>,
+    pub(crate) position: Option<Position>,
+}
+
+impl Edit {
+    /// An edit that changes nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Replaces the text. If the input was built with
+    /// [`detect_command`](crate::InputBuilder::detect_command), the new text decides whether it is one.
+    pub fn text(mut self, text: impl Into<String>) -> Self {
+        self.text = Some(text.into());
+        self
+    }
+
+    /// Replaces the priority.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = Some(priority);
+        self
+    }
+
+    /// Replaces the mode.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = Some(mode);
+        self
+    }
+
+    /// Replaces the due time, at which its TTL starts again. One that has passed makes it due now.
+    pub fn due_at(mut self, time: DateTime<Utc>) -> Self {
+        self.due_at = Some(time);
+        self
+    }
+
+    /// Moves it among the waiting inputs of its context and priority, after any other change.
+    pub fn move_to(mut self, position: Position) -> Self {
+        self.position = Some(position);
+        self
+    }
+}
+
+impl fmt::Debug for Edit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { text: _, priority, mode, due_at, position } = self;
+        let mut fields = f.debug_struct("Edit");
+        fields.field("priority", priority).field("mode", mode).field("due_at", due_at).field("position", position);
+        fields.finish_non_exhaustive()
+    }
+}
+
+/// Where an input is [moved to](Edit::move_to), among the waiting inputs of its context and priority.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Position {
+    /// Ahead of them all.
+    Front,
+    /// Behind all that are due.
+    Back,
+    /// Just ahead of this one.
+    Before(Uuid),
+    /// Just behind this one.
+    After(Uuid),
+}
