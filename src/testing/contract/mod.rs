@@ -13,12 +13,14 @@
 //! }
 //! ```
 
+mod chats;
 mod claims;
 mod control;
 mod failures;
 mod limits;
 mod queue;
 mod rig;
+mod scheduling;
 mod steering;
 mod transactions;
 mod turns;
@@ -136,6 +138,33 @@ macro_rules! __contract_cases {
             a_stop_that_names_its_turn_spares_the_next
             stop_pause_and_resume_take_a_prefix
             a_wait_reports_now_input_once_and_a_wait_for_stop_never
+        ]
+        chats: [
+            a_follow_up_is_never_injected_and_runs_after_the_turn
+            passive_input_starts_nothing_and_goes_along_in_order
+            passive_input_goes_with_one_input_of_any_priority_but_no_command
+            passive_input_that_does_not_fit_follows_in_order
+            passive_input_neither_ends_a_back_off_nor_lengthens_a_debounce
+            a_platform_edits_and_deletes_by_its_own_id
+            an_edit_or_a_delete_may_come_before_its_message
+            an_edit_decides_again_whether_a_detected_command_is_one
+            approve_reaches_the_turn_that_waits_for_it
+            a_command_that_a_crashed_turn_took_is_offered_to_it_again
+            a_prompt_for_another_mode_does_not_steer_this_turn
+            a_busy_context_can_refuse_input
+        ]
+        scheduling: [
+            nothing_is_delivered_before_it_is_due
+            a_due_input_joins_the_end_of_its_tier
+            many_inputs_with_one_due_time_keep_their_order
+            a_scheduled_input_counts_for_caps_and_its_ttl_starts_when_it_is_due
+            a_scheduled_input_can_be_edited_and_cancelled
+            a_worker_finds_due_input_behind_what_it_does_not_take
+            due_now_input_raises_the_signal_and_steers
+            the_third_input_moves_to_the_front_without_interrupting_the_turn
+            any_number_of_moves_into_one_gap_keeps_the_order
+            a_move_that_cannot_be_made_names_the_cause_and_changes_nothing
+            heartbeats_do_not_pile_up
         ]
         failures: [
             chats_outlast_an_outage_by_themselves

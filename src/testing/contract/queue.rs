@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::rig::*;
-use crate::{Change, Error, Event, Filter, LoggingMessageQueueListener, Priority, QueuedInput, Result, State};
+use crate::{Change, Error, Event, Filter, LoggingMessageQueueListener, Mode, Priority, QueuedInput, Result, State};
 
 pub fn order_is_by_priority_then_arrival(rig: &Rig) -> Result<()> {
     rig.put("a? b c! d e! f?")?;
@@ -82,13 +82,16 @@ pub fn remove_is_idempotent(rig: &Rig) -> Result<()> {
 pub fn every_field_comes_back_unchanged(rig: &Rig) -> Result<()> {
     let text = format!(" nul\0 crlf\r\n 한국어 🦀 \\000 '); --{}\n", "long ".repeat(3000));
     let attachment = json!({"nul": "\0", "float": 0.1 + 0.2, "big": u64::MAX});
-    let input = say("방 1", &text).source("sub").metadata("k\0", "v\0").attachment(attachment).ttl(DAY).build()?;
+    let input = say("방 1", &text).source("sub").metadata("k\0", "v\0").attachment(attachment).ttl(DAY);
+    let input = input.author("김 '); --").mode(Mode::FollowUp).coalescing_key("k").detect_command().build()?;
     rig.queue.enqueue(input.clone())?;
     rig.store(say("방 1", "").attachment(json!("picture")))?;
     let stored = rig.other().0.drain_for_injection(&Filter::all(), Priority::Next)?;
     let fields =
         |i: &QueuedInput| (i.uuid(), i.context().clone(), i.source().map(String::from), i.ttl(), i.metadata().clone());
     assert_eq!(fields(&stored[0]), fields(&input));
+    assert_eq!((stored[0].author(), stored[0].mode()), (input.author(), Mode::FollowUp));
+    assert_eq!((stored[0].coalescing_key(), stored[0].detects_command()), (Some("k"), true));
     assert_eq!((stored[0].text(), stored[0].attachments()), (input.text(), input.attachments()));
     assert_eq!(stored[0].enqueued_at(), crate::Clock::now(&rig.clock));
     assert_eq!((stored[1].text(), stored[1].attachments()), ("", &[json!("picture")][..]));
