@@ -64,6 +64,12 @@ pub enum Error {
     #[error("no input has uuid {0}; it was never stored, or its retention is over")]
     NotFound(Uuid),
 
+    /// Events after the cursor have been pruned, so following from it would miss them.
+    #[error(
+        "the event cursor is older than the retention period, so events were missed; read the queue's state again, and follow from a new cursor"
+    )]
+    CursorTooOld,
+
     /// The input's state rules the call out, as when an edit loses to a claim.
     #[error("cannot {action} input {uuid}: it is {state}")]
     WrongState {

@@ -93,9 +93,10 @@ pub use self::error::{BoxError, Cause, Error, Result};
 pub use self::manager::{ManagerBuilder, MessageQueueManager, Records};
 pub use self::metrics::{LoggingMessageQueueListener, MetricsGuard, QueueMetricsInterceptor};
 pub use self::model::{
-    Change, Clock, ContextId, ContextStats, Contexts, Edit, Event, Filter, Imported, InputBuilder, Interrupt,
-    Leftovers, MessageQueueListener, Mode, Overflow, Policy, Position, Priority, QueuedInput, Reaped, Receipt, Record,
-    Released, Removal, State, Stats, Stop, TurnChange, TurnEvent, TurnId, TurnOptions, WaitReason, on_turn,
+    Activity, Change, Clock, ContextId, ContextStats, Contexts, Edit, Event, EventCursor, Filter, Imported,
+    InputBuilder, InputEvent, Interrupt, Leftovers, LoggedEvent, MessageQueueListener, Mode, Overflow, PauseEvent,
+    Policy, Position, Priority, QueuedInput, Reaped, Receipt, Record, Released, Removal, State, Stats, Stop,
+    TurnChange, TurnEvent, TurnId, TurnOptions, WaitReason, on_pause, on_turn,
 };
 #[doc(no_inline)]
 pub use self::repository::MessageQueueRepository;

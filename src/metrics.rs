@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::engine::ListenerId;
 use crate::manager::MessageQueueManager;
-use crate::model::{Change, ContextId, Event, MessageQueueListener};
+use crate::model::{Activity, Change, ContextId, Event, EventCursor, MessageQueueListener};
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -83,7 +83,7 @@ impl MessageQueueListener for LoggingMessageQueueListener {
 }
 
 /// Measures the queue around each turn of an agent, and logs one line for each at INFO. It counts
-/// what its own manager did in the turn's context. Clones share their counters.
+/// what any process did in the turn's context. Clones share their counters.
 #[derive(Debug, Clone)]
 pub struct QueueMetricsInterceptor {
     queue: MessageQueueManager,
@@ -103,7 +103,7 @@ impl QueueMetricsInterceptor {
         turn()
     }
 
-    /// Measures from now until the guard is dropped. Both ends read the depth, which blocks briefly.
+    /// Measures from now until the guard is dropped. Both ends read the queue, which blocks briefly.
     pub fn begin(&self, context: &ContextId) -> MetricsGuard {
         let counts = Arc::<Counts>::default();
         let (watched, seen) = (context.clone(), counts.clone());
@@ -115,6 +115,7 @@ impl QueueMetricsInterceptor {
         MetricsGuard {
             interceptor: self.clone(),
             context: context.clone(),
+            cursor: self.queue.event_cursor().ok(),
             pre_depth: self.queue.depth(context).ok(),
             started: Instant::now(),
             counts,
@@ -144,17 +145,37 @@ impl QueueMetricsInterceptor {
 pub struct MetricsGuard {
     interceptor: QueueMetricsInterceptor,
     context: ContextId,
+    cursor: Option<EventCursor>,
     pre_depth: Option<u64>,
     started: Instant,
+    /// What its own manager did, which counts where the log cannot be read or was pruned meanwhile.
     counts: Arc<Counts>,
     listener: ListenerId,
+}
+
+impl MetricsGuard {
+    fn count_logged(&self) -> Option<Arc<Counts>> {
+        let (counts, mut cursor) = (Counts::default(), self.cursor?);
+        loop {
+            let events = self.interceptor.queue.follow(&self.context, &mut cursor, Duration::ZERO).ok()?;
+            if events.is_empty() {
+                return Some(counts.into());
+            }
+            for event in events {
+                if let Activity::Input(event) = event.activity {
+                    counts.count(event.change);
+                }
+            }
+        }
+    }
 }
 
 impl Drop for MetricsGuard {
     fn drop(&mut self) {
         let QueueMetricsInterceptor { queue, executions, totals } = &self.interceptor;
         queue.remove_listener(self.listener);
-        let (enqueued, drained) = (self.counts.enqueued.load(Relaxed), self.counts.drained.load(Relaxed));
+        let counts = self.count_logged().unwrap_or_else(|| self.counts.clone());
+        let (enqueued, drained) = (counts.enqueued.load(Relaxed), counts.drained.load(Relaxed));
         totals.enqueued.fetch_add(enqueued, Relaxed);
         totals.drained.fetch_add(drained, Relaxed);
         executions.fetch_add(1, Relaxed);

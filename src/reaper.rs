@@ -9,7 +9,7 @@ use crate::engine::{Engine, Op, Rule};
 use crate::error::{Error, Result};
 use crate::model::Reaped;
 use crate::repository::Commit;
-use crate::rules::{Tx, owners, ready_queue, reap, schedule};
+use crate::rules::{Tx, log, owners, ready_queue, reap, schedule};
 
 /// Gives the deadline of each next step, or `None` to stop.
 type Pace<'a> = &'a dyn Fn() -> Option<Instant>;
@@ -24,14 +24,17 @@ pub(crate) fn pass(engine: &Engine, thorough: bool, pace: Pace<'_>) -> Result<Re
             + schedule::place_due(tx)?
             + reap::trim(tx)?
             + reap::prune(tx)?
+            + log::prune(tx)?
             + ready_queue::follow_clock_back(tx)?)
     };
+    engine.publish_log()?;
     if engine.check(&mut any_work)?.is_none() {
         reaped.recovered = repeat(engine, owners::recover, pace)?;
         reaped.expired = repeat(engine, reap::expire, pace)?;
         repeat(engine, schedule::place_due, pace)?;
         reaped.evicted = repeat(engine, reap::trim, pace)?;
         reaped.pruned = repeat(engine, reap::prune, pace)?;
+        repeat(engine, log::prune, pace)?;
         repeat(engine, ready_queue::follow_clock_back, pace)?;
     }
     while let Some(deadline) = pace()

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{FutureExt, TryFutureExt};
-use midturn::repository::{ReadTx, Waker, WritePlan, WriteTx};
+use midturn::repository::{ReadTx, Topic, Waker, WritePlan, WriteTx};
 use midturn::rusqlite::Connection;
 use midturn::{
     ContextId, Contexts, Filter, MessageQueueManager, MessageQueueRepository, Priority, QueuedInput, Result,
@@ -68,8 +68,8 @@ impl MessageQueueRepository for Counted {
         self.0.write(plan, work)
     }
 
-    fn subscribe(&self, on_change: Waker) -> Result<()> {
-        self.0.subscribe(on_change)
+    fn subscribe(&self, topic: Topic, on_change: Waker) -> Result<()> {
+        self.0.subscribe(topic, on_change)
     }
 }
 

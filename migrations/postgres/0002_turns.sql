@@ -1,5 +1,5 @@
--- Format version 2. Only the views midturn_pending, midturn_status, midturn_history and
--- midturn_contexts are public. Times are milliseconds since the Unix epoch.
+-- Format version 2. Only the views midturn_pending, midturn_status, midturn_history, midturn_events
+-- and midturn_contexts are public. Times are milliseconds since the Unix epoch.
 --
 -- A process of format 1 may still be running. Each of its writes begins by locking
 -- midturn_settings, so it waits here, and then fails because that table is gone.
@@ -177,6 +177,40 @@ FROM midturn_context_rows AS context
 WHERE context.context_id = input.context_id AND context.turn_id IS NOT NULL
   AND state IN ('claimed', 'pending') AND deliveries > 0;
 
+-- The events of each commit, as a JSON array. A writer draws `written` while it has its contexts locked, but writers
+-- commit out of that order, and a cursor over it would skip entries. So an entry gets its id once it is committed,
+-- from a reader or the reaper. Pruning leaves the last row that it takes, without its events.
+CREATE TABLE midturn_log (written bigint GENERATED ALWAYS AS IDENTITY, id bigint, at bigint NOT NULL, events text);
+CREATE INDEX midturn_log_unpublished ON midturn_log (written) WHERE id IS NULL;
+CREATE INDEX midturn_log_by_id ON midturn_log (id) WHERE id IS NOT NULL;
+
+-- Gives ids to some entries, and says whether there are more. Ids are times in microseconds, or later, so that none
+-- comes again after a restore.
+CREATE FUNCTION midturn_publish_log() RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    base bigint;
+    done bigint;
+BEGIN
+    PERFORM FROM midturn_log WHERE id IS NULL ORDER BY written LIMIT 1;
+    IF NOT FOUND THEN RETURN false; END IF;
+    PERFORM pg_advisory_xact_lock(1835623540, 4);
+    base := greatest((SELECT max(id) FROM midturn_log), (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
+    UPDATE midturn_log SET id = base + next.number
+    FROM (SELECT ctid AS place, row_number() OVER (ORDER BY written) AS number
+          FROM midturn_log WHERE id IS NULL ORDER BY written LIMIT 10000) AS next
+    WHERE ctid = next.place;
+    GET DIAGNOSTICS done = ROW_COUNT;
+    RETURN done = 10000;
+END $$;
+
+CREATE VIEW midturn_events AS
+SELECT midturn_time(at) AS at, event ->> 0 AS change, event ->> 1 AS context_id,
+       CASE length(event ->> 2) WHEN 36 THEN (event ->> 2)::uuid END AS uuid,
+       CASE length(event ->> 2) WHEN 16 THEN event ->> 2 END AS turn_id,
+       event ->> 3 AS reason, event ->> 2 = 'prefix' AS is_prefix
+FROM midturn_log, json_array_elements(events::json) WITH ORDINALITY AS events (event, number)
+ORDER BY id, written, number;
+
 -- The inputs as midturn reads and writes them. Only short content is read along with its row.
 CREATE VIEW midturn_input_rows AS
 SELECT sequence, uuid, context_id, source, is_command, enqueued_at, ttl_ms, priority, state, changed_at, expires_at,
@@ -188,17 +222,19 @@ SELECT sequence, uuid, context_id, source, is_command, enqueued_at, ttl_ms, prio
 FROM midturn_inputs;
 
 -- Applies the changes of one write, if what the writer read is still so. It holds no queue rule.
--- It gives NULL or fails with a serialization failure if not, and otherwise says whether anyone listens.
+-- It gives NULL or fails with a serialization failure if not, and otherwise says who wants to hear of it:
+-- 1 for consumers, plus 2 for followers of the log.
 --
 -- The advisory locks: (1835623540, 1) is shared by writers, and taken whole to migrate, to begin
--- keeping a total or to change the pauses. (1835623540, 2) is shared by listeners. An owner holds its
+-- keeping a total or to change the pauses. (1835623540, 2) is shared by waiting consumers and
+-- (1835623540, 3) by followers. (1835623540, 4) is taken to publish the log. An owner holds its
 -- id, and its writes share the negative of that, so that it is not dismissed while one of them commits.
 CREATE FUNCTION midturn_apply(
     seen_revision bigint, writer bigint, is_lazy boolean, new_version bigint, new_policy midturn_policy,
     created midturn_context_rows[], changed midturn_context_rows[],
     inserted midturn_input_rows[], updated midturn_input_rows[], deleted bigint[], forgotten text[],
-    undrawn bigint[]
-) RETURNS boolean LANGUAGE plpgsql AS $$
+    undrawn bigint[], log_times bigint[], log_entries text[]
+) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     done bigint;
     ignored text;
@@ -266,9 +302,14 @@ BEGIN
         DELETE FROM midturn_context_rows AS c WHERE context_id = ANY (forgotten) AND version IN (0, new_version)
         AND (SELECT 1 FROM midturn_inputs WHERE context_id = c.context_id LIMIT 1) IS NULL;
     END IF;
+    FOR entry IN 1 .. cardinality(log_entries) LOOP
+        INSERT INTO midturn_log (at, events) VALUES (log_times[entry], log_entries[entry]);
+    END LOOP;
 
     IF is_lazy THEN ignored := set_config('synchronous_commit', 'off', true); END IF;
-    RETURN NOT (pg_try_advisory_lock(1835623540, 2) AND pg_advisory_unlock(1835623540, 2));
+    RETURN CASE WHEN pg_try_advisory_lock(1835623540, 2) AND pg_advisory_unlock(1835623540, 2) THEN 0 ELSE 1 END
+        + CASE WHEN cardinality(log_entries) = 0 THEN 0
+               WHEN pg_try_advisory_lock(1835623540, 3) AND pg_advisory_unlock(1835623540, 3) THEN 0 ELSE 2 END;
 END $$;
 
 CREATE FUNCTION midturn_revise_policy() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -331,6 +372,7 @@ DECLARE
     given record;
 BEGIN
     FOREACH made IN ARRAY ARRAY['TABLE midturn_context_rows', 'VIEW midturn_input_rows', 'FUNCTION midturn_apply',
+        'TABLE midturn_log', 'VIEW midturn_events', 'FUNCTION midturn_publish_log',
         'FUNCTION midturn_revise_policy', 'FUNCTION midturn_edited', 'FUNCTION midturn_on_edit']
     LOOP
         EXECUTE format('ALTER %s OWNER TO %s', made, inputs.relowner::regrole);
@@ -338,7 +380,8 @@ BEGIN
     FOR given IN SELECT privilege_type, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') AS name
         FROM aclexplode(inputs.relacl)
     LOOP
-        EXECUTE format('GRANT %s ON midturn_context_rows, midturn_input_rows TO %s', given.privilege_type, given.name);
+        EXECUTE format('GRANT %s ON midturn_context_rows, midturn_input_rows, midturn_log, midturn_events TO %s',
+                       given.privilege_type, given.name);
         -- Format 1 drew sequences by inserting, which needs no grant.
         IF given.privilege_type = 'INSERT' THEN
             EXECUTE format('GRANT USAGE ON SEQUENCE midturn_inputs_sequence_seq TO %s', given.name);

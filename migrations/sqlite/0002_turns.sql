@@ -125,6 +125,10 @@ WHERE context_id IN (SELECT context_id FROM midturn_context_state WHERE turn_id 
 
 PRAGMA ignore_check_constraints = OFF;
 
+-- The events of each commit, as a JSON array. Ids are times in microseconds, or later, so that none comes again after a
+-- power cut or a restore. Pruning leaves the last row that it takes, without its events.
+CREATE TABLE midturn_log (id INTEGER PRIMARY KEY, at INTEGER NOT NULL, events TEXT) STRICT;
+
 -- An edit by hand makes the counts of its context unknown, and offers the context to the workers,
 -- who find out whether it has work. Inserting into this view does that.
 CREATE VIEW midturn_edited (context_id) AS SELECT NULL WHERE 0;
@@ -182,6 +186,15 @@ SELECT sequence, uuid, context_id, state, reason,
        author, CASE mode WHEN 0 THEN 'steer' WHEN 1 THEN 'follow-up' ELSE 'passive' END AS mode
 FROM midturn_inputs LEFT JOIN midturn_contents USING (sequence)
 ORDER BY sequence;
+
+CREATE VIEW midturn_events AS
+SELECT strftime('%Y-%m-%dT%H:%M:%fZ', at / 1000.0, 'unixepoch') AS at, change, context_id,
+       CASE length(subject) WHEN 36 THEN subject END AS uuid, CASE length(subject) WHEN 16 THEN subject END AS turn_id,
+       reason, subject = 'prefix' AS is_prefix
+FROM (SELECT entry.id, event.key, at, json_extract(value, '$[0]') AS change, json_extract(value, '$[1]') AS context_id,
+             json_extract(value, '$[2]') AS subject, json_extract(value, '$[3]') AS reason
+      FROM midturn_log AS entry, json_each(events) AS event)
+ORDER BY id, key;
 
 CREATE VIEW midturn_contexts AS
 SELECT context.context_id,

@@ -117,8 +117,8 @@ impl Engine {
         for task in tasks {
             match task.job.as_ref().map(|job| job.take_events()).filter(|events| !events.is_empty()) {
                 None => task.wake(Status::Done),
-                Some(events) => self.spawn(&self.threads.readers, READERS, move |engine| {
-                    engine.listeners.notify(&events);
+                Some(events) => self.spawn(&self.threads.readers, READERS, move |_| {
+                    drop(events);
                     task.wake(Status::Done);
                 }),
             }

@@ -7,11 +7,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
+use super::announcement::Announcement;
 use super::op::Request;
 use super::{Engine, Occasion, Op, Release, Rule};
 use crate::error::{Error, Result};
 use crate::model::Contexts;
-use crate::rules::{Effects, Halt, Notice, Step, Tx};
+use crate::rules::{Effects, Halt, Step, Tx};
 use crate::sync::lock;
 
 thread_local! {
@@ -71,7 +72,7 @@ pub trait Job {
     fn finish(&self, engine: &Engine, ended: Result<()>);
 
     /// The events of a job that has finished, for its listeners.
-    fn take_events(&self) -> Vec<Notice>;
+    fn take_events(&self) -> Announcement;
 }
 
 pub type SharedJob = Arc<dyn Job + Send + Sync>;
@@ -87,6 +88,7 @@ pub struct Call<T, R> {
 struct State<T> {
     outcome: Option<Outcome<T>>,
     effects: Effects,
+    announcement: Announcement,
     /// The deferred releases that the last run made first.
     released: Vec<Release>,
     /// What is to be released if it fails, and once it has finished, what is.
@@ -98,8 +100,17 @@ struct State<T> {
 
 impl<T, R> Call<T, R> {
     pub fn new(Op { rule, request, checks_first, scope, fallback: owed, undo }: Op<T, R>) -> (Arc<Self>, Request) {
-        let (outcome, effects, released, has_conflicted, is_finished, is_abandoned) = Default::default();
-        let state = Mutex::new(State { outcome, effects, released, owed, has_conflicted, is_finished, is_abandoned });
+        let (outcome, effects, announcement, released, has_conflicted, is_finished, is_abandoned) = Default::default();
+        let state = Mutex::new(State {
+            outcome,
+            effects,
+            announcement,
+            released,
+            owed,
+            has_conflicted,
+            is_finished,
+            is_abandoned,
+        });
         (Arc::new(Self { rule: Mutex::new(rule), checks_first, scope, undo, state }), request)
     }
 
@@ -134,7 +145,7 @@ impl<T, R: Rule<T>> Job for Call<T, R> {
         let scope =
             self.scope.iter().find(|scope| matches!(scope, Contexts::One(_)) || !lock(&self.state).has_conflicted);
         let released = scope.map(|scope| engine.deferred.within(scope)).unwrap_or_default();
-        let (outcome, effects) = run_rule(engine, tx, |tx| {
+        let (outcome, mut effects) = run_rule(engine, tx, |tx| {
             released.iter().try_for_each(|release| release.run(tx))?;
             lock(&self.rule)(tx)
         });
@@ -146,6 +157,7 @@ impl<T, R: Rule<T>> Job for Call<T, R> {
             _ => Progress::Failed,
         };
         let mut state = lock(&self.state);
+        state.announcement.reserve(&engine.listeners, take(&mut effects.events));
         (state.outcome, state.effects, state.released) = (Some(outcome), effects, released);
         progress
     }
@@ -163,9 +175,8 @@ impl<T, R: Rule<T>> Job for Call<T, R> {
         if let Some(Ok(Ok(_))) = state.outcome {
             engine.deferred.remove(&state.released);
             engine.wake(&state.effects);
+            state.announcement.confirm();
             state.owed.clear();
-        } else {
-            state.effects = Effects::default();
         }
         let occasion = match &state.outcome {
             Some(Err(_)) => Occasion::Panic,
@@ -181,7 +192,7 @@ impl<T, R: Rule<T>> Job for Call<T, R> {
         }
     }
 
-    fn take_events(&self) -> Vec<Notice> {
-        take(&mut lock(&self.state).effects.events)
+    fn take_events(&self) -> Announcement {
+        take(&mut lock(&self.state).announcement)
     }
 }

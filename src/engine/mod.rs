@@ -1,5 +1,6 @@
 //! Begin, run a rule, commit, wake waiters, call listeners: written once for every call.
 
+mod announcement;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod call;
@@ -34,7 +35,7 @@ pub use self::waiters::Want;
 use self::write_queue::{Caller, Status, WriteQueue};
 use crate::error::{Error, Result};
 use crate::model::{Clock, ContextId, Contexts};
-use crate::repository::{Commit, Limits, MessageQueueRepository, Millis};
+use crate::repository::{Commit, Limits, MessageQueueRepository, Millis, Topic};
 use crate::rules::{Effects, Halt, Step, Tx};
 use crate::sync::lock;
 use crate::sys::fork::Process;
@@ -44,7 +45,7 @@ const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Engine {
     pub repository: Box<dyn MessageQueueRepository>,
-    pub listeners: Listeners,
+    pub listeners: Arc<Listeners>,
     pub hints: hints::Hints,
     pub process: Process,
     this: Weak<Self>,
@@ -54,10 +55,24 @@ pub struct Engine {
     deferred: DeferredReleases,
     /// How many hand-outs are under way although their callers have gone.
     abandoned: AtomicUsize,
-    waiters: Arc<Waiters>,
-    subscribed: Once,
+    /// Those who wait for input or on a turn.
+    consumers: Audience,
+    /// Those who wait for events.
+    followers: Audience,
     #[cfg(feature = "tokio")]
     threads: asynchronous::Threads,
+}
+
+/// The waiters that one subscription to the repository serves.
+struct Audience {
+    waiters: Arc<Waiters>,
+    subscribed: Once,
+}
+
+impl Audience {
+    fn new() -> Self {
+        Self { waiters: Arc::default(), subscribed: Once::new() }
+    }
 }
 
 impl Engine {
@@ -65,7 +80,7 @@ impl Engine {
         let limits = repository.limits();
         Arc::new_cyclic(|this| Self {
             repository,
-            listeners: Listeners::default(),
+            listeners: Arc::default(),
             hints: hints::Hints::default(),
             process: Process::current(),
             this: this.clone(),
@@ -74,8 +89,8 @@ impl Engine {
             queue: Mutex::new(WriteQueue::new(limits.writers)),
             deferred: DeferredReleases::default(),
             abandoned: AtomicUsize::new(0),
-            waiters: Arc::default(),
-            subscribed: Once::new(),
+            consumers: Audience::new(),
+            followers: Audience::new(),
             #[cfg(feature = "tokio")]
             threads: Default::default(),
         })
@@ -98,6 +113,11 @@ impl Engine {
     /// The same for background work.
     pub fn short_deadline(&self) -> Instant {
         Instant::now() + self.limits.timeout.min(BACKGROUND_TIMEOUT)
+    }
+
+    /// Has the next read of the log see every event that is committed.
+    pub fn publish_log(&self) -> Result<()> {
+        self.check_caller().and_then(|()| self.repository.publish_log())
     }
 
     /// Runs a rule that only reads.
@@ -177,7 +197,7 @@ impl Engine {
                 Status::Done => break,
             }
         }
-        self.listeners.notify(&call.take_events());
+        drop(call.take_events());
         let (outcome, owed) = call.take();
         // The clean-up after a failure gets what is left of the call's time, and then goes to the background.
         if owed.iter().any(|release| Instant::now() >= deadline || release.make(self, deadline).is_err()) {
@@ -262,22 +282,30 @@ impl Engine {
 
     /// Has every waiter look again.
     pub fn wake_everyone(&self) {
-        self.waiters.wake_everyone();
+        self.consumers.waiters.wake_everyone();
     }
 
     fn wake(&self, effects: &Effects) {
         if effects.wakes_all {
-            self.waiters.wake(None);
+            self.consumers.waiters.wake(None);
         }
-        effects.woken.iter().for_each(|context| self.waiters.wake(Some(context)));
+        if effects.logged {
+            self.followers.waiters.wake(None);
+        }
+        effects.woken.iter().for_each(|context| self.consumers.waiters.wake(Some(context)));
+    }
+
+    fn audience(&self, topic: Topic) -> &Audience {
+        if topic == Topic::Log { &self.followers } else { &self.consumers }
     }
 
     /// Starts hearing of other owners' changes. What they changed before now goes unnoticed.
-    fn subscribe(&self) {
-        self.subscribed.call_once(|| {
-            let waiters = self.waiters.clone();
-            if let Err(error) = self.repository.subscribe(Arc::new(move |context| waiters.wake(context))) {
-                tracing::warn!(%error, "other processes' input will be noticed only once a second");
+    fn subscribe(&self, topic: Topic) {
+        let Audience { waiters, subscribed } = self.audience(topic);
+        subscribed.call_once(|| {
+            let waiters = waiters.clone();
+            if let Err(error) = self.repository.subscribe(topic, Arc::new(move |context| waiters.wake(context))) {
+                tracing::warn!(%error, "other processes' changes will be noticed only once a second");
             }
         });
     }

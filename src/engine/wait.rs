@@ -41,7 +41,9 @@ impl Wait {
     fn sleep(&mut self, engine: &Engine, until: Option<Millis>, left: Duration) -> (&Watch, Duration) {
         // The first time it tries again at once, now that no change can slip past.
         let left = if self.watch.is_none() { Duration::ZERO } else { left };
-        let watch = self.watch.get_or_insert_with(|| engine.waiters.watch(&self.contexts, self.want));
+        let watch = self
+            .watch
+            .get_or_insert_with(|| engine.audience(self.want.topic()).waiters.watch(&self.contexts, self.want));
         let due = until.map_or(left, |until| time::span(until.saturating_sub(engine.now())));
         (watch, LONGEST_SLEEP.max(SLEEP_PER_WAITER * watch.crowd()).min(due).min(left))
     }
@@ -54,7 +56,7 @@ impl Wait {
                 Attempt::NotYet(until) => until,
             };
             let Some(left) = self.time_left() else { return Ok(None) };
-            engine.subscribe();
+            engine.subscribe(self.want.topic());
             let (watch, span) = self.sleep(engine, until, left);
             let (end, waker) = (Instant::now() + span, Waker::from(Arc::new(Unpark(thread::current()))));
             while watch.poll(&Context::from_waker(&waker)).is_pending()
@@ -77,10 +79,11 @@ impl Wait {
                 Attempt::NotYet(until) => until,
             };
             let Some(left) = self.time_left() else { return Ok(None) };
-            if !engine.subscribed.is_completed() {
+            let topic = self.want.topic();
+            if !engine.audience(topic).subscribed.is_completed() {
                 engine
-                    .offload(|engine| {
-                        engine.subscribe();
+                    .offload(move |engine| {
+                        engine.subscribe(topic);
                         Ok(())
                     })
                     .await?;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use crate::model::{ContextId, Contexts, Priority, TurnOptions};
+use crate::repository::Topic;
 use crate::sync::lock;
 
 /// What a waiter is after. Of two with the same contexts and want, either would do.
@@ -16,6 +17,18 @@ pub enum Want {
     Turn(TurnOptions),
     /// Something that nobody else could take in its place.
     Own,
+    Events,
+}
+
+impl Want {
+    pub fn topic(self) -> Topic {
+        if self == Self::Events { Topic::Log } else { Topic::Contexts }
+    }
+
+    /// Whether waking the first of several waiters is enough.
+    fn is_shared(self) -> bool {
+        matches!(self, Self::Inputs(_) | Self::Turn(_))
+    }
 }
 
 type Groups = HashMap<Want, BTreeMap<u64, Arc<Waiter>>>;
@@ -89,9 +102,7 @@ impl Waiters {
             }
         }
         let waiters: Vec<_> = (woken.into_iter().flatten())
-            .flat_map(|(want, waiters)| {
-                waiters.values().take(if *want == Want::Own { usize::MAX } else { of_each_kind })
-            })
+            .flat_map(|(want, waiters)| waiters.values().take(if want.is_shared() { of_each_kind } else { usize::MAX }))
             .cloned()
             .collect();
         drop(registry);
@@ -130,7 +141,7 @@ impl Drop for Watch {
         let waiters = groups.entry(self.want).or_default();
         let was_first = waiters.keys().next() == Some(&self.arrival);
         waiters.remove(&self.arrival);
-        let heir = waiters.values().next().filter(|_| was_first && self.want != Want::Own).cloned();
+        let heir = waiters.values().next().filter(|_| was_first && self.want.is_shared()).cloned();
         if waiters.is_empty() {
             groups.remove(&self.want);
         }

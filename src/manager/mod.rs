@@ -2,21 +2,23 @@
 
 mod builder;
 mod control;
+mod events;
 mod query;
 mod turns;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::builder::ManagerBuilder;
+#[cfg(feature = "tokio")]
+pub(crate) use self::events::next_events;
 pub use self::query::Records;
 use crate::claim::Claim;
-use crate::engine::{ListenerId, Wait, Want};
+use crate::engine::{Wait, Want};
 use crate::error::{Error, Result};
 use crate::handle::Handle;
-use crate::model::{Contexts, Filter, Imported, MessageQueueListener, Priority, QueuedInput, Receipt, TurnOptions};
+use crate::model::{Contexts, Filter, Imported, Priority, QueuedInput, Receipt, TurnOptions};
 use crate::ops;
 use crate::repository::MessageQueueRepository;
 use crate::rules::Attempt;
@@ -146,18 +148,6 @@ impl MessageQueueManager {
         P: Fn(&QueuedInput) -> bool,
     {
         Ok(self.drain_for_injection(&filter.first(), Priority::Later)?.pop())
-    }
-
-    /// Adds a listener; a closure that takes `&Event` will do.
-    ///
-    /// One that holds a clone of this manager keeps the queue open until it is removed.
-    pub fn add_listener(&self, listener: impl MessageQueueListener) -> ListenerId {
-        self.handle.listeners.add(Arc::new(listener))
-    }
-
-    /// Removes a listener. False if it was already gone.
-    pub fn remove_listener(&self, id: ListenerId) -> bool {
-        self.handle.listeners.remove(id)
     }
 }
 

@@ -1,18 +1,24 @@
 use std::time::Duration;
 
 use super::time::{self, Millis};
-use super::{ContextId, QueuedInput, State, TurnId};
+use super::{ContextId, Contexts, QueuedInput, State, TurnId};
 
 /// Hears what one manager and its reaper did. Any `Fn(&Event)` is one.
 ///
 /// It is called after the commit, on the thread that acted, with no lock held, so it may call the
-/// queue. A panic is logged at WARN and goes no further.
+/// queue. The events of one input or turn come in order: if an earlier one is still with the
+/// listeners, its thread brings the next too. A panic is logged at WARN and goes no further.
 pub trait MessageQueueListener: Send + Sync + 'static {
     /// Called once for each event; a batch comes in drain order.
     fn on_event(&self, event: &Event);
 
     /// Called for each event of a turn. [`on_turn`] makes a listener of a closure for these.
     fn on_turn(&self, event: &TurnEvent) {
+        let _ = event;
+    }
+
+    /// Called for each pause and its end. [`on_pause`] makes a listener of a closure for these.
+    fn on_pause(&self, event: &PauseEvent) {
         let _ = event;
     }
 }
@@ -30,6 +36,37 @@ pub fn on_turn(listener: impl Fn(&TurnEvent) + Send + Sync + 'static) -> impl Me
     }
 
     OnTurn(listener)
+}
+
+/// A listener that hears only of pauses.
+pub fn on_pause(listener: impl Fn(&PauseEvent) + Send + Sync + 'static) -> impl MessageQueueListener {
+    struct OnPause<F>(F);
+
+    impl<F: Fn(&PauseEvent) + Send + Sync + 'static> MessageQueueListener for OnPause<F> {
+        fn on_event(&self, _: &Event) {}
+
+        fn on_pause(&self, event: &PauseEvent) {
+            self.0(event);
+        }
+    }
+
+    OnPause(listener)
+}
+
+/// A pause, or a `resume` that has ended one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PauseEvent {
+    /// The contexts that the call named.
+    pub contexts: Contexts,
+    /// Whether they are paused now.
+    pub is_paused: bool,
+}
+
+impl PauseEvent {
+    pub(crate) fn name(&self) -> &'static str {
+        if self.is_paused { "paused" } else { "resumed" }
+    }
 }
 
 /// One committed change to one turn.
@@ -64,6 +101,24 @@ pub enum TurnChange {
     GivenUp,
 }
 
+impl TurnChange {
+    const ALL: [Self; 6] = [Self::Begun, Self::Finished, Self::Failed, Self::Suspended, Self::Stopped, Self::GivenUp];
+
+    /// The lower-case name used in SQL, JSON and the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Begun => "begun",
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+            Self::Suspended => "suspended",
+            Self::Stopped => "stopped",
+            Self::GivenUp => "given-up",
+        }
+    }
+}
+
+super::named!(TurnChange, "change of a turn");
+
 impl<F: Fn(&Event) + Send + Sync + 'static> MessageQueueListener for F {
     fn on_event(&self, event: &Event) {
         self(event);
@@ -71,11 +126,12 @@ impl<F: Fn(&Event) + Send + Sync + 'static> MessageQueueListener for F {
 }
 
 /// One committed change to one input.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event {
     pub(crate) input: QueuedInput,
     pub(crate) change: Change,
     pub(crate) at: Millis,
+    pub(crate) reason: Option<String>,
 }
 
 impl Event {
@@ -88,6 +144,11 @@ impl Event {
     /// What happened to it.
     pub fn change(&self) -> Change {
         self.change
+    }
+
+    /// Why it was removed, if it was.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
     }
 
     /// How long after `enqueued_at` it happened.
@@ -104,13 +165,33 @@ pub enum Change {
     Enqueued,
     /// It was drained or acked.
     Drained,
-    /// It was edited.
+    /// It was edited or moved.
     Updated,
     /// It left the queue undelivered.
     Removed(Removal),
 }
 
 impl Change {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Enqueued,
+        Self::Drained,
+        Self::Updated,
+        Self::Removed(Removal::Cancelled),
+        Self::Removed(Removal::Expired),
+        Self::Removed(Removal::Evicted),
+        Self::Removed(Removal::Dead),
+    ];
+
+    /// Its name in the log of events.
+    pub(crate) fn logged_name(self) -> &'static str {
+        match self {
+            Self::Enqueued => "enqueued",
+            Self::Drained => "drained",
+            Self::Updated => "updated",
+            Self::Removed(removal) => removal.state().name(),
+        }
+    }
+
     /// The upper-case name used in logs.
     pub fn name(self) -> &'static str {
         match self {
@@ -126,7 +207,7 @@ impl Change {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Removal {
-    /// Someone cancelled, recalled, cleared or discarded it.
+    /// Someone cancelled, recalled, cleared or discarded it, or a newer input replaced it.
     Cancelled,
     /// Its TTL ran out.
     Expired,

@@ -1,5 +1,6 @@
 //! Plain values, with no storage behind them.
 
+mod activity;
 pub(crate) mod command;
 mod context;
 mod edit;
@@ -17,9 +18,10 @@ mod state;
 pub(crate) mod time;
 mod turn;
 
+pub use activity::{Activity, EventCursor, InputEvent, LoggedEvent};
 pub use context::{ContextId, Contexts};
 pub use edit::{Edit, Position};
-pub use event::{Change, Event, MessageQueueListener, Removal, TurnChange, TurnEvent, on_turn};
+pub use event::{Change, Event, MessageQueueListener, PauseEvent, Removal, TurnChange, TurnEvent, on_pause, on_turn};
 pub use filter::Filter;
 pub(crate) use input::Body;
 pub use input::QueuedInput;

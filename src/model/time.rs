@@ -26,6 +26,11 @@ impl Clock for SystemClock {
     }
 }
 
+/// The system's time in microseconds, whatever the queue's clock says.
+pub(crate) fn system_micros() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
+}
+
 pub(crate) fn date(time: Millis) -> DateTime<Utc> {
     DateTime::from_timestamp_millis(time.clamp(0, END)).unwrap_or_default()
 }

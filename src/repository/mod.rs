@@ -18,7 +18,8 @@ use std::time::{Duration, Instant};
 pub use self::pauses::Pauses;
 pub use self::rank::Rank;
 pub use self::rows::{
-    Content, ContextRow, Control, Counts, Delay, Holder, Lane, OwedTurn, OwnerId, Place, Row, RunningTurn, Settings,
+    Content, ContextRow, Control, Counts, Delay, Holder, Lane, LogEntry, LogPage, OwedTurn, OwnerId, Place, Row,
+    RunningTurn, Settings,
 };
 pub use self::transaction::{ContextScan, Count, LentConnection, Mutation, Needs, ReadTx, Scan, WriteTx};
 use crate::error::{Error, Result};
@@ -44,11 +45,16 @@ pub trait MessageQueueRepository: Send + Sync + 'static {
         Limits::default()
     }
 
-    /// Starts reporting the contexts in which other owners [insert](WriteTx::insert) or
-    /// [notify](Mutation::Notify), after they commit. Reporting more does no harm. Without
-    /// this, waiters notice other owners' changes by looking about once a second.
-    fn subscribe(&self, on_change: Waker) -> Result<()> {
-        let _ = on_change;
+    /// Starts reporting other owners' changes, after they commit. It is called at most once for each
+    /// topic. Reporting more does no harm. Without this, waiters look about once a second.
+    fn subscribe(&self, topic: Topic, on_change: Waker) -> Result<()> {
+        let _ = (topic, on_change);
+        Ok(())
+    }
+
+    /// Gives [ids](LogEntry::id) to the committed entries of the log that have none yet. A repository
+    /// with one writer at a time gives them as it writes, and needs nothing here.
+    fn publish_log(&self) -> Result<()> {
         Ok(())
     }
 
@@ -69,6 +75,15 @@ pub trait MessageQueueRepository: Send + Sync + 'static {
         let _ = to;
         Err(Error::Unsupported("backup"))
     }
+}
+
+/// What a [subscription](MessageQueueRepository::subscribe) reports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Topic {
+    /// Each context in which an owner [inserts](WriteTx::insert) or [notifies](Mutation::Notify).
+    Contexts,
+    /// That an owner has added to the [log](Mutation::Log). It names no context.
+    Log,
 }
 
 /// Takes a context that changed, or `None` if any may have.

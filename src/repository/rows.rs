@@ -247,3 +247,27 @@ pub struct Settings {
     /// The paused prefixes. A change of them must wait for the writes that have read the old ones.
     pub pauses: super::Pauses,
 }
+
+/// Some of the events of one commit.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LogEntry {
+    /// It is above the id of every entry that could be read before this one, and of every earlier entry
+    /// about the same context. Where a crash or a restore can undo entries, it is also no less than the
+    /// system's time in microseconds, so that no cursor is ahead of a new entry.
+    pub id: i64,
+    /// When it was committed.
+    pub at: Millis,
+    /// The events, as the queue encodes them.
+    pub events: String,
+}
+
+/// A part of the log of events.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct LogPage {
+    /// The id of the last entry that was pruned, or 0.
+    pub pruned: i64,
+    /// The highest id that was given, or 0.
+    pub last: i64,
+    /// The entries that were asked for, by id.
+    pub entries: Vec<LogEntry>,
+}

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use uuid::Uuid;
 
-use super::{Content, ContextRow, Control, Counts, Millis, OwnerId, Rank, Row, Settings};
+use super::{Content, ContextRow, Control, Counts, LogPage, Millis, OwnerId, Rank, Row, Settings};
 use crate::error::{Error, Result};
 use crate::model::{ContextId, Contexts, Priority, State};
 
@@ -31,6 +31,9 @@ pub trait ReadTx {
 
     /// Counts rows.
     fn count(&mut self, count: Count<'_>) -> Result<u64>;
+
+    /// The first `limit` entries of the log whose id is `from` or higher.
+    fn log(&mut self, from: i64, limit: usize) -> Result<LogPage>;
 
     /// Everyone who was [registered](WriteTx::owner) and not yet [dismissed](Mutation::Dismiss).
     fn owners(&mut self) -> Result<Vec<OwnerId>>;
@@ -187,6 +190,10 @@ pub enum Mutation<'a> {
     Forget(&'a ContextId),
     /// Has other owners' [subscriptions](super::MessageQueueRepository::subscribe) hear of a context.
     Notify(&'a ContextId),
+    /// Adds an [entry](super::LogEntry) with this time and these events to the log.
+    Log(Millis, &'a str),
+    /// Deletes the entries of the log up to and including this id.
+    PruneLog(i64),
     /// Stores the settings.
     SetSettings(&'a Settings),
     /// Sets the counts of every context from its rows, and offers each to the workers.

@@ -171,7 +171,7 @@ pub fn begin(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: 
             tx.update(State::Pending, &Row { turn: None, ..row })?;
         }
     }
-    tx.emit_turn(id, turn, TurnChange::Begun, None);
+    tx.emit_turn(id, turn, TurnChange::Begun, None)?;
     Ok(Some(Begun { key, owed_since, is_resumed: resumed.is_some(), is_command: command.is_some(), seed }))
 }
 

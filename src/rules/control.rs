@@ -66,10 +66,12 @@ fn in_each(tx: &mut Tx, contexts: &Contexts, rule: impl Fn(&mut Tx, &ContextId) 
     tx.contexts(ContextScan::Active(contexts))?.iter().try_fold(false, |any, context| Ok(rule(tx, &context.id)? || any))
 }
 
-/// Notes a pause or its end for the contexts that are idle or do not exist yet.
-fn set_pauses(tx: &mut Tx, contexts: &Contexts, is_paused: bool) -> Step<()> {
+/// Notes a pause or its end for the contexts that are idle or do not exist yet. True if that is a change.
+fn set_pauses(tx: &mut Tx, contexts: &Contexts, is_paused: bool) -> Step<bool> {
     let old = tx.settings()?;
-    tx.set_settings(Settings { pauses: old.pauses.with(contexts, is_paused)?, ..old })
+    let pauses = old.pauses.with(contexts, is_paused)?;
+    let is_change = pauses != old.pauses;
+    tx.set_settings(Settings { pauses, ..old }).map(|()| is_change)
 }
 
 /// Pauses a context that is about to get work, if its prefix is paused.
@@ -81,12 +83,13 @@ pub fn inherit_pause(tx: &mut Tx, id: &ContextId) -> Step<()> {
 }
 
 pub fn pause(tx: &mut Tx, contexts: &Contexts, reason: &str) -> Step<()> {
-    set_pauses(tx, contexts, true)?;
+    let is_change = set_pauses(tx, contexts, true)?;
     let pause_one = |tx: &mut Tx, id: &ContextId| {
+        let was_paused = tx.control(id)?.paused.is_some();
         tx.control_mut(id)?.paused.get_or_insert_with(|| reason.into());
-        ready_queue::rejoin(tx, id).map(|()| true)
+        ready_queue::rejoin(tx, id).map(|()| !was_paused)
     };
-    in_each(tx, contexts, pause_one).map(drop)
+    if in_each(tx, contexts, pause_one)? || is_change { tx.emit_pause(contexts, true) } else { Ok(()) }
 }
 
 /// What has failed is at the front of its priority, unless a predicate took it from further back. So
@@ -109,16 +112,17 @@ fn end_back_offs(tx: &mut Tx, id: &ContextId) -> Step<()> {
 
 /// Lifts pauses, back-offs and delays, and forgives the failed turns behind them.
 pub fn resume(tx: &mut Tx, contexts: &Contexts) -> Step<()> {
-    set_pauses(tx, contexts, false)?;
+    let is_change = set_pauses(tx, contexts, false)?;
     let resume_one = |tx: &mut Tx, id: &ContextId| {
         end_back_offs(tx, id)?;
         let control = tx.control_mut(id)?;
-        (control.paused, control.delay) = (None, None);
+        let was_paused = control.paused.take().is_some();
+        control.delay = None;
         control.owed = control.owed.take().map(OwedTurn::forgiven);
         ready_queue::rejoin(tx, id)?;
-        tx.wake(id).map(|()| true)
+        tx.wake(id).map(|()| was_paused)
     };
-    in_each(tx, contexts, resume_one).map(drop)
+    if in_each(tx, contexts, resume_one)? || is_change { tx.emit_pause(contexts, false) } else { Ok(()) }
 }
 
 /// Presses Stop, on whatever turn there is or only on `named`. True if there was one to stop.
@@ -148,7 +152,7 @@ fn stop_turn(tx: &mut Tx, id: &ContextId, discards: bool) -> Step<bool> {
     }
     let Control { owed, running, delay, .. } = tx.control(id)?.clone();
     if let Some(owed) = owed.as_ref().filter(|_| running.is_none_or(|turn| turn.stopped.is_none())) {
-        tx.emit_turn(id, owed.id, TurnChange::Stopped, None);
+        tx.emit_turn(id, owed.id, TurnChange::Stopped, None)?;
     }
     match &mut tx.control_mut(id)?.running {
         Some(turn) => turn.stopped = turn.stopped.max(Some(last_discarded)),

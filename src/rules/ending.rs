@@ -116,7 +116,7 @@ pub fn close_owed(tx: &mut Tx, id: &ContextId, running: RunningTurn, ending: &En
             (TurnChange::Failed, Some(reason), true)
         }
     };
-    tx.emit_turn(id, owed.id, change, reason.map(String::as_str));
+    tx.emit_turn(id, owed.id, change, reason.map(String::as_str))?;
     owed.last_error = reason.cloned().or(owed.last_error);
     tx.control_mut(id)?.owed = is_owed.then_some(owed);
     Ok(())
@@ -130,7 +130,7 @@ pub fn give_up(tx: &mut Tx, id: &ContextId, reason: &str) -> Step<()> {
     while let Some(row) = cursor.find(tx, |row| row.turn == Some(owed.id))? {
         settle::remove(tx, row, Removal::Dead, reason)?;
     }
-    tx.emit_turn(id, owed.id, TurnChange::GivenUp, Some(reason));
+    tx.emit_turn(id, owed.id, TurnChange::GivenUp, Some(reason))?;
     ready_queue::rejoin(tx, id)
 }
 
@@ -172,6 +172,6 @@ pub fn on_input_gone(tx: &mut Tx, row: &Row) -> Step<()> {
     let Some(turn) = owed.map(|owed| owed.id) else { return Ok(()) };
     let control = tx.control_mut(id)?;
     (control.owed, control.delay) = (None, None);
-    tx.emit_turn(id, turn, TurnChange::Finished, None);
+    tx.emit_turn(id, turn, TurnChange::Finished, None)?;
     ready_queue::rejoin(tx, id)
 }

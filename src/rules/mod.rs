@@ -10,6 +10,8 @@ mod cursor;
 pub mod edit;
 pub mod ending;
 pub mod enqueue;
+mod events;
+pub mod log;
 pub mod owners;
 pub mod query;
 pub mod ready_queue;
@@ -23,7 +25,8 @@ pub mod transaction;
 pub mod turn;
 mod tx;
 
-pub use tx::{Effects, Halt, Notice, Step, Tx};
+pub use events::Notice;
+pub use tx::{Effects, Halt, Step, Tx};
 
 use crate::repository::Millis;
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::cursor::Cursor;
 use super::{Step, Tx, control, ending, retry, schedule};
-use crate::model::{ContextId, Mode, Priority, State};
+use crate::model::{ContextId, Mode, Priority, State, time};
 use crate::repository::{ContextScan, Control, Lane, Millis, Place, Row};
 
 /// Whether no turn can begin in a context, whatever waits there.
@@ -33,7 +33,7 @@ pub fn join(tx: &mut Tx, row: &Row) -> Step<()> {
         Some((Lane::Ready(known), _)) if known <= row.priority => Ok(()),
         Some((Lane::Ready(_), _)) => set_place(tx, id, Some(row.priority), None).map(drop),
         _ if row.mode == Mode::Passive => Ok(()),
-        Some((Lane::Timer, time)) if !is_due && Some(time) <= row.due_at => Ok(()),
+        Some((Lane::Timer, until)) if !is_due && Some(until) <= row.due_at => Ok(()),
         None if is_only_row => set_place(tx, id, Some(row.priority), row.due_at.filter(|_| !is_due)).map(drop),
         _ => rejoin(tx, id),
     }
@@ -92,7 +92,7 @@ fn set_place(tx: &mut Tx, id: &ContextId, priority: Option<Priority>, due_at: Op
 /// The system's time in microseconds, which needs no lock between hosts. In one process it only grows.
 fn new_ticket() -> i64 {
     static LAST: AtomicI64 = AtomicI64::new(0);
-    LAST.fetch_max(chrono::Utc::now().timestamp_micros(), Ordering::Relaxed);
+    LAST.fetch_max(time::system_micros(), Ordering::Relaxed);
     LAST.fetch_add(1, Ordering::Relaxed)
 }
 

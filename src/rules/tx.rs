@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, btree_map};
 use std::sync::Arc;
 
+use super::Notice;
 use super::convert::decode;
+use super::log::OpenEntry;
 use crate::error::{Error, Result};
-use crate::model::{
-    Body, Change, ContextId, Contexts, Event, Policy, QueuedInput, State, TurnChange, TurnEvent, TurnId,
-};
+use crate::model::{Body, ContextId, Contexts, Policy, QueuedInput, State};
 use crate::repository::{
     Content, ContextRow, ContextScan, Control, Count, Counts, Millis, Mutation, Needs, OwnerId, ReadTx, Row, Scan,
     Settings, WriteTx,
@@ -18,9 +18,6 @@ use crate::repository::{
 
 /// Past this many working copies they are stored and dropped, so that memory stays flat.
 const MOST_CONTEXTS: usize = 4096;
-
-/// The most content that is loaded for the events of one call. It is as much as a claim can hold.
-const MOST_EVENT_BYTES: usize = 64 << 20;
 
 /// Why a rule stopped early.
 pub enum Halt {
@@ -40,12 +37,6 @@ impl From<Error> for Halt {
 
 pub type Step<T> = Result<T, Halt>;
 
-/// Something for the listeners.
-pub enum Notice {
-    Input(Event),
-    Turn(TurnEvent),
-}
-
 /// What is to be done once a rule's changes are committed.
 #[derive(Default)]
 pub struct Effects {
@@ -55,7 +46,9 @@ pub struct Effects {
     /// Whether any waiter may find something, as when a suspect has made way.
     pub wakes_all: bool,
     pub wrote: bool,
-    loaded_bytes: usize,
+    /// Whether it added to the log of events.
+    pub logged: bool,
+    pub(super) loaded_bytes: usize,
 }
 
 enum Store<'a> {
@@ -86,6 +79,7 @@ pub struct Tx<'a> {
     settings: Option<Settings>,
     contexts: BTreeMap<ContextId, WorkingCopy>,
     changed: Vec<ContextId>,
+    entry: OpenEntry,
 }
 
 impl<'a> Tx<'a> {
@@ -98,8 +92,9 @@ impl<'a> Tx<'a> {
     }
 
     fn new(store: Store<'a>) -> Self {
-        let (now, listening, effects, runs_suspect, owner, alive, settings, contexts, changed) = Default::default();
-        Self { store, now, listening, effects, runs_suspect, owner, alive, settings, contexts, changed }
+        let (now, listening, effects, runs_suspect, owner, alive, settings, contexts, changed, entry) =
+            Default::default();
+        Self { store, now, listening, effects, runs_suspect, owner, alive, settings, contexts, changed, entry }
     }
 
     pub fn read(&mut self) -> &mut dyn ReadTx {
@@ -286,7 +281,7 @@ impl<'a> Tx<'a> {
         self.changing(id).map(|copy| copy.counts.next_due = next_due)
     }
 
-    /// Stores the working copies that have changed.
+    /// Stores the working copies that have changed, and then the events.
     pub fn flush(&mut self) -> Result<()> {
         let Store::Write(store) = &mut self.store else { return Ok(()) };
         let mut has_new_total = false;
@@ -311,10 +306,10 @@ impl<'a> Tx<'a> {
                 self.contexts.remove(&id);
             }
         }
-        match self.settings.as_ref().filter(|settings| has_new_total && settings.live.is_some()) {
-            Some(settings) => store.apply(Mutation::SetSettings(settings)),
-            None => Ok(()),
+        if let Some(settings) = self.settings.as_ref().filter(|settings| has_new_total && settings.live.is_some()) {
+            store.apply(Mutation::SetSettings(settings))?;
         }
+        self.close_entry()
     }
 
     /// Stores the working copies and drops them, as before SQL that may change anything.
@@ -356,24 +351,17 @@ impl<'a> Tx<'a> {
         Ok(if row.damaged { None } else { self.body(row)?.map(|body| row.input(body)) })
     }
 
-    /// Records an event. Call it before an update that erases the content.
-    pub fn emit(&mut self, row: &Row, change: Change, body: Option<&Arc<Body>>) -> Step<()> {
-        if self.listening {
-            self.effects.loaded_bytes += if body.is_some() { 0 } else { row.size as usize };
-            let may_load = body.is_none() && self.effects.loaded_bytes <= MOST_EVENT_BYTES;
-            let body = if may_load { self.body(row)? } else { body.cloned() };
-            let event = Event { input: row.input(body.unwrap_or_default()), change, at: self.now };
-            self.effects.events.push(Notice::Input(event));
-        }
-        Ok(())
+    /// Adds an event to the log, which any process can follow.
+    pub(super) fn log(&mut self, name: &str, context: &str, subject: &str, reason: Option<&str>) -> Step<()> {
+        self.write()?;
+        self.effects.logged = true;
+        if self.entry.add(name, context, subject, reason) { Ok(self.close_entry()?) } else { Ok(()) }
     }
 
-    /// Records an event of a turn. Giving up is logged too, and so is recorded even if nobody listens.
-    pub fn emit_turn(&mut self, id: &ContextId, turn: i64, change: TurnChange, reason: Option<&str>) {
-        self.runs_suspect = None;
-        if self.listening || change == TurnChange::GivenUp {
-            let event = TurnEvent { context: id.clone(), turn: TurnId(turn), change, reason: reason.map(Into::into) };
-            self.effects.events.push(Notice::Turn(event));
+    fn close_entry(&mut self) -> Result<()> {
+        match (&mut self.store, self.entry.close()) {
+            (Store::Write(store), Some(events)) => store.apply(Mutation::Log(self.now, &events)),
+            _ => Ok(()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
-use crate::repository::{Limits, MessageQueueRepository, ReadTx, Waker, WritePlan, WriteTx};
+use crate::repository::{Limits, MessageQueueRepository, ReadTx, Topic, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 
 /// What goes wrong at a commit.
@@ -144,8 +144,12 @@ impl MessageQueueRepository for FaultyRepository {
         self.inner().map(|inner| inner.repository.limits()).unwrap_or_default()
     }
 
-    fn subscribe(&self, on_change: Waker) -> Result<()> {
-        self.inner()?.repository.subscribe(on_change)
+    fn subscribe(&self, topic: Topic, on_change: Waker) -> Result<()> {
+        self.inner()?.repository.subscribe(topic, on_change)
+    }
+
+    fn publish_log(&self) -> Result<()> {
+        self.inner()?.repository.publish_log()
     }
 
     fn compact(&self, deadline: Option<Instant>) -> Result<bool> {

@@ -1,17 +1,19 @@
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::{Claim, Serve, Transaction, Turn, blocking};
+use crate::engine::{Wait, Want};
 use crate::error::{Error, Result};
-use crate::manager::claim_wait;
+use crate::manager::{claim_wait, next_events};
 use crate::model::{
-    ContextId, Contexts, Edit, Filter, Policy, Priority, QueuedInput, Reaped, Receipt, Record, Released, State, Stats,
-    Stop, TurnId,
+    ContextId, Contexts, Edit, EventCursor, Filter, LoggedEvent, Policy, Priority, QueuedInput, Reaped, Receipt,
+    Record, Released, State, Stats, Stop, TurnId,
 };
 use crate::ops;
+use crate::sync::lock;
 use crate::turn::Admission;
 
 /// The async form of [`crate::MessageQueueManager`]. Clones share one repository.
@@ -183,6 +185,23 @@ impl MessageQueueManager {
         self.status(context.uuid_of(key)?).await
     }
 
+    /// See [`crate::MessageQueueManager::follow`]. Dropping the future leaves the cursor as it was.
+    pub async fn follow(
+        &self,
+        contexts: impl Into<Contexts>,
+        cursor: &mut EventCursor,
+        timeout: Duration,
+    ) -> Result<Vec<LoggedEvent>> {
+        let (handle, shared) = (&self.0.handle, Arc::new((contexts.into(), Mutex::new(*cursor))));
+        let attempt = || {
+            let shared = shared.clone();
+            handle.offload(move |engine| next_events(engine, &shared.0, &mut lock(&shared.1)))
+        };
+        let events = Wait::new(Contexts::All, Want::Events, timeout).suspend(handle, attempt).await?;
+        *cursor = *lock(&shared.1);
+        Ok(events.unwrap_or_default())
+    }
+
     /// See [`crate::MessageQueueManager::history`].
     pub async fn history(&self, contexts: impl Into<Contexts>, after: u64, limit: usize) -> Result<Vec<Record>> {
         let contexts = contexts.into();
@@ -215,6 +234,7 @@ impl MessageQueueManager {
         read depth(&context: ContextId;) -> u64;
         call size(;) -> u64;
         call stats(;) -> Stats;
+        read event_cursor(;) -> EventCursor;
         read policy(;) -> Policy;
         call check(;) -> Vec<String>;
     }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
+use midturn::repository::Topic;
 use midturn::{
     ContextId, InMemoryRepository, MessageQueueManager, MessageQueueRepository, PostgresRepository, QueuedInput,
     SqliteRepository,
@@ -12,8 +13,12 @@ use midturn::{
 use crate::support::*;
 
 fn subscribe(repository: &impl MessageQueueRepository) -> Receiver<Option<ContextId>> {
+    subscribe_to(Topic::Contexts, repository)
+}
+
+fn subscribe_to(topic: Topic, repository: &impl MessageQueueRepository) -> Receiver<Option<ContextId>> {
     let (sender, changes) = channel();
-    repository.subscribe(Arc::new(move |context| drop(sender.send(context.cloned())))).unwrap();
+    repository.subscribe(topic, Arc::new(move |context| drop(sender.send(context.cloned())))).unwrap();
     changes
 }
 
@@ -25,10 +30,23 @@ fn tells_of_inserts_and_announcements(changes: &Receiver<Option<ContextId>>, oth
     assert_eq!(changes.recv_timeout(PATIENCE), Ok(Some(id("second"))));
 }
 
+/// An ack is of no interest to consumers, so only followers hear of it.
+fn tells_followers_of_an_ack<R: MessageQueueRepository>(open: impl Fn() -> R, says_when_it_listens: bool) {
+    let (queue, repository) = (MessageQueueManager::builder().reap_every(None).build(open()).unwrap(), open());
+    put(&queue, "a");
+    let (claim, changes) = (claim(&queue), subscribe_to(Topic::Log, &repository));
+    if says_when_it_listens {
+        changes.recv_timeout(PATIENCE).unwrap();
+    }
+    claim.ack().unwrap();
+    assert_eq!(changes.recv_timeout(PATIENCE), Ok(None));
+}
+
 #[test]
 fn in_memory() {
     let repository = InMemoryRepository::new();
     tells_of_inserts_and_announcements(&subscribe(&repository), repository.reopen());
+    tells_followers_of_an_ack(|| repository.reopen(), false);
 }
 
 #[test]
@@ -37,6 +55,7 @@ fn on_sqlite() {
     let open = || SqliteRepository::open(&place.file).unwrap();
     let repository = open();
     tells_of_inserts_and_announcements(&subscribe(&repository), open());
+    tells_followers_of_an_ack(open, false);
 }
 
 #[cfg(target_os = "linux")]
@@ -63,4 +82,5 @@ fn on_postgres_even_after_a_restart() {
         server.crash();
         server.up();
     }
+    tells_followers_of_an_ack(open, true);
 }

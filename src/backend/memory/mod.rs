@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use self::tables::Tables;
 use self::tx::Transaction;
 use crate::error::Result;
-use crate::repository::{MessageQueueRepository, OwnerId, ReadTx, Waker, WritePlan, WriteTx};
+use crate::repository::{MessageQueueRepository, OwnerId, ReadTx, Topic, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 
 /// A repository that lives only as long as the process. It has no `ack_with` and no backup.
@@ -25,8 +25,8 @@ struct Shared {
     tables: RwLock<Tables>,
     /// How many owners there have been.
     opened: AtomicI64,
-    /// The owners that are alive, each with its subscription.
-    open: Mutex<HashMap<OwnerId, Option<Waker>>>,
+    /// The owners that are alive, each with its subscriptions.
+    open: Mutex<HashMap<OwnerId, Vec<(Topic, Waker)>>>,
 }
 
 impl InMemoryRepository {
@@ -42,7 +42,7 @@ impl InMemoryRepository {
 
     fn on(shared: Arc<Shared>) -> Self {
         let owner = OwnerId(shared.opened.fetch_add(1, Ordering::Relaxed));
-        lock(&shared.open).insert(owner, None);
+        lock(&shared.open).insert(owner, Vec::new());
         Self { shared, owner }
     }
 }
@@ -59,17 +59,21 @@ impl MessageQueueRepository for InMemoryRepository {
             tx.roll_back();
             return Ok(());
         }
-        let notified = tx.commit();
+        let (notified, has_logged) = tx.commit();
         let open = lock(&self.shared.open);
         let others = open.iter().filter(|(owner, _)| **owner != self.owner);
-        for waker in others.filter_map(|(_, waker)| waker.as_ref()) {
-            notified.iter().for_each(|context| waker(Some(context)));
+        for (topic, waker) in others.flat_map(|(_, subscriptions)| subscriptions) {
+            match topic {
+                Topic::Contexts => notified.iter().for_each(|context| waker(Some(context))),
+                Topic::Log if has_logged => waker(None),
+                Topic::Log => {}
+            }
         }
         Ok(())
     }
 
-    fn subscribe(&self, on_change: Waker) -> Result<()> {
-        lock(&self.shared.open).insert(self.owner, Some(on_change));
+    fn subscribe(&self, topic: Topic, on_change: Waker) -> Result<()> {
+        lock(&self.shared.open).entry(self.owner).or_default().push((topic, on_change));
         Ok(())
     }
 }
@@ -78,7 +82,7 @@ impl Drop for InMemoryRepository {
     fn drop(&mut self) {
         let mut open = lock(&self.shared.open);
         open.remove(&self.owner);
-        open.values().flatten().for_each(|waker| waker(None));
+        open.values().flatten().for_each(|(_, waker)| waker(None));
     }
 }
 

@@ -1,13 +1,13 @@
 //! The data and its indexes. Each setter gives back what it replaced, which is all that a rollback
 //! needs.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 use crate::model::{ContextId, Priority, State};
-use crate::repository::{Content, ContextRow, Lane, Millis, OwnerId, Place, Rank, Row, Settings};
+use crate::repository::{Content, ContextRow, Lane, LogEntry, Millis, OwnerId, Place, Rank, Row, Settings};
 
 pub type Tiers = BTreeMap<(State, Priority), BTreeSet<Rank>>;
 
@@ -19,6 +19,9 @@ pub struct Tables {
     pub owners: BTreeSet<OwnerId>,
     pub settings: Settings,
     pub last_sequence: u64,
+    /// Its ids have no gaps.
+    pub log: VecDeque<LogEntry>,
+    pub pruned_entries: i64,
 
     pub by_uuid: HashMap<Uuid, u64>,
     pub by_tier: Tiers,

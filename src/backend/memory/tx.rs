@@ -10,8 +10,8 @@ use crate::backend::FEW_READY;
 use crate::error::Result;
 use crate::model::{ContextId, Contexts, State};
 use crate::repository::{
-    Content, ContextRow, ContextScan, Count, Lane, Millis, Mutation, OwnerId, Place, ReadTx, Row, Scan, Settings,
-    WriteTx,
+    Content, ContextRow, ContextScan, Count, Lane, LogEntry, LogPage, Millis, Mutation, OwnerId, Place, ReadTx, Row,
+    Scan, Settings, WriteTx,
 };
 use crate::sync::lock;
 
@@ -23,11 +23,12 @@ pub struct Transaction<'a, G> {
     tables: G,
     undo: Vec<Undo>,
     notified: BTreeSet<ContextId>,
+    has_logged: bool,
 }
 
 impl<'a, G: Deref<Target = Tables>> Transaction<'a, G> {
     pub fn new(repository: &'a InMemoryRepository, tables: G) -> Self {
-        Self { repository, tables, undo: Vec::new(), notified: BTreeSet::new() }
+        Self { repository, tables, undo: Vec::new(), notified: BTreeSet::new(), has_logged: false }
     }
 
     fn with_sequences<'s>(&'s self, sequences: impl Iterator<Item = u64> + 's) -> impl Iterator<Item = &'s Row> {
@@ -136,6 +137,12 @@ impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
         })
     }
 
+    fn log(&mut self, from: i64, limit: usize) -> Result<LogPage> {
+        let Tables { log, pruned_entries: pruned, .. } = &*self.tables;
+        let entries = log.range(log.partition_point(|entry| entry.id < from)..).take(limit).cloned().collect();
+        Ok(LogPage { pruned: *pruned, last: pruned + log.len() as i64, entries })
+    }
+
     fn owners(&mut self) -> Result<Vec<OwnerId>> {
         Ok(self.tables.owners.iter().copied().collect())
     }
@@ -146,8 +153,9 @@ impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
 }
 
 impl<G: DerefMut<Target = Tables>> Transaction<'_, G> {
-    pub fn commit(self) -> BTreeSet<ContextId> {
-        self.notified
+    /// Gives the contexts to tell of, and whether the log has grown.
+    pub fn commit(self) -> (BTreeSet<ContextId>, bool) {
+        (self.notified, self.has_logged)
     }
 
     pub fn roll_back(mut self) {
@@ -218,6 +226,20 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Transaction<'_, G> {
             Mutation::Forget(id) => self.put_context(id, |_| None),
             Mutation::Notify(id) => {
                 self.notified.insert(id.clone());
+                Ok(())
+            }
+            Mutation::Log(at, events) => {
+                let id = self.tables.pruned_entries + self.tables.log.len() as i64 + 1;
+                self.tables.log.push_back(LogEntry { id, at, events: events.into() });
+                self.undo.push(Box::new(|tables| drop(tables.log.pop_back())));
+                self.has_logged = true;
+                Ok(())
+            }
+            Mutation::PruneLog(last) => {
+                while let Some(entry) = self.tables.log.pop_front_if(|entry| entry.id <= last) {
+                    self.set(entry.id, |tables, pruned| std::mem::replace(&mut tables.pruned_entries, pruned))?;
+                    self.undo.push(Box::new(|tables| tables.log.push_front(entry)));
+                }
                 Ok(())
             }
             Mutation::SetSettings(new) => {

@@ -1,5 +1,5 @@
 //! The PostgreSQL repository: a pool of sessions, one connection that holds the owner's lock, one
-//! that listens and one that notifies.
+//! that listens for each topic and one that notifies.
 
 mod cache;
 mod codec;
@@ -29,7 +29,7 @@ use self::transaction::Transaction;
 use crate::backend::miscounted;
 use crate::backend::pool::Pool;
 use crate::error::{Error, Result};
-use crate::repository::{Limits, MessageQueueRepository, OwnerId, ReadTx, Waker, WritePlan, WriteTx};
+use crate::repository::{Limits, MessageQueueRepository, OwnerId, ReadTx, Topic, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,7 +54,7 @@ pub struct PostgresRepository {
     lost: Mutex<Vec<String>>,
     cache: Mutex<Cache>,
     notifier: Notifier,
-    listener: Mutex<Option<Worker<()>>>,
+    listeners: Mutex<Vec<Worker<()>>>,
 }
 
 impl PostgresRepository {
@@ -89,8 +89,8 @@ impl PostgresRepository {
         schema::migrate(&mut session)?;
         let (sessions, notifier) = (Pool::new(Slots, SESSIONS, TIMEOUT), Notifier::new(connector.clone()));
         *sessions.get()? = Some(session);
-        let (owner, lost, cache, listener) = Default::default();
-        Ok(Self { connector, sessions, owner, lost, cache, notifier, listener })
+        let (owner, lost, cache, listeners) = Default::default();
+        Ok(Self { connector, sessions, owner, lost, cache, notifier, listeners })
     }
 
     fn owner_id(&self) -> Option<OwnerId> {
@@ -160,9 +160,21 @@ impl MessageQueueRepository for PostgresRepository {
         Limits { timeout: TIMEOUT, writers: WRITERS }
     }
 
-    fn subscribe(&self, on_change: Waker) -> Result<()> {
-        *lock(&self.listener) = Some(notify::listen(self.connector.clone(), on_change)?);
+    fn subscribe(&self, topic: Topic, on_change: Waker) -> Result<()> {
+        lock(&self.listeners).push(notify::listen(self.connector.clone(), topic, on_change)?);
         Ok(())
+    }
+
+    fn publish_log(&self) -> Result<()> {
+        let mut slot = self.sessions.get()?;
+        loop {
+            // No transaction is opened, so the statement commits by itself.
+            let mut transaction = Transaction::new(self, &mut slot, None, Instant::now() + TIMEOUT);
+            let has_more = transaction.one("SELECT midturn_publish_log()", &[]);
+            if !transaction.end(false).and(has_more)?.get::<_, bool>(0) {
+                return Ok(());
+            }
+        }
     }
 
     fn check(&self) -> Result<Vec<String>> {

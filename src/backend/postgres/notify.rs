@@ -15,7 +15,7 @@ use super::connect::Connector;
 use super::session::Session;
 use crate::error::{Error, Result};
 use crate::model::ContextId;
-use crate::repository::Waker;
+use crate::repository::{Topic, Waker};
 
 /// How often the listener looks up to see whether it should stop, and tries to reconnect.
 const TICK: Duration = Duration::from_millis(250);
@@ -43,9 +43,15 @@ impl<T> Drop for Worker<T> {
     }
 }
 
+/// What others are to hear of a commit.
+pub struct Changes {
+    pub contexts: BTreeSet<ContextId>,
+    pub has_logged: bool,
+}
+
 pub struct Notifier {
     connector: Connector,
-    worker: OnceLock<Option<Worker<BTreeSet<ContextId>>>>,
+    worker: OnceLock<Option<Worker<Changes>>>,
 }
 
 impl Notifier {
@@ -54,23 +60,26 @@ impl Notifier {
     }
 
     /// If this fails, waiters find the change when they next look by themselves.
-    pub fn send(&self, contexts: BTreeSet<ContextId>) {
+    pub fn send(&self, changes: Changes) {
         let start = || {
             let connector = self.connector.clone();
-            Worker::start("midturn-notify", move |changes| notify(&connector, &changes)).ok()
+            Worker::start("midturn-notify", move |inbox| notify(&connector, &inbox)).ok()
         };
-        if !contexts.is_empty()
+        if (changes.has_logged || !changes.contexts.is_empty())
             && let Some(Worker(Some((sender, _)))) = self.worker.get_or_init(start)
         {
-            let _ = sender.send(contexts);
+            let _ = sender.send(changes);
         }
     }
 }
 
-fn notify(connector: &Connector, changes: &Receiver<BTreeSet<ContextId>>) {
+fn notify(connector: &Connector, inbox: &Receiver<Changes>) {
     let mut kept = None;
-    for mut contexts in changes {
-        contexts.extend(changes.try_iter().flatten());
+    for Changes { mut contexts, mut has_logged } in inbox {
+        for more in inbox.try_iter() {
+            contexts.extend(more.contexts);
+            has_logged |= more.has_logged;
+        }
         let ids = if contexts.len() > MOST_NOTIFICATIONS {
             vec![""]
         } else {
@@ -78,21 +87,22 @@ fn notify(connector: &Connector, changes: &Receiver<BTreeSet<ContextId>>) {
         };
         let send = |mut session: Session| {
             session.deadline = Some(Instant::now());
-            session
-                .query("SELECT pg_notify('midturn', id) FROM unnest($1::text[]) AS id", &[&ids])
-                .ok()
-                .map(|_| session)
+            let sql = "SELECT pg_notify('midturn', id) FROM unnest($1::text[]) AS id \
+                       UNION ALL SELECT pg_notify('midturn_log', '') WHERE $2";
+            session.query(sql, &[&ids, &has_logged]).ok().map(|_| session)
         };
         kept = kept.and_then(send).or_else(|| Session::open(connector, Instant::now()).ok().and_then(send));
     }
 }
 
-pub fn listen(connector: Connector, on_change: Waker) -> Result<Worker<()>> {
+pub fn listen(connector: Connector, topic: Topic, on_change: Waker) -> Result<Worker<()>> {
+    // Writers notify only while someone holds the topic's lock.
+    let sql = match topic {
+        Topic::Contexts => "LISTEN midturn; SELECT pg_advisory_lock_shared(1835623540, 2)",
+        Topic::Log => "LISTEN midturn_log; SELECT pg_advisory_lock_shared(1835623540, 3)",
+    };
     let work = move |stopped: Receiver<()>| loop {
-        // Writers notify only while someone holds this lock.
-        let start = |mut session: Session| {
-            session.batch("LISTEN midturn; SELECT pg_advisory_lock_shared(1835623540, 2)").map(|()| session)
-        };
+        let start = |mut session: Session| session.batch(sql).map(|()| session);
         if let Ok(mut session) = Session::open(&connector, Instant::now()).and_then(start) {
             session.link.set_deadline(None);
             // Whatever happened before this moment went unheard.

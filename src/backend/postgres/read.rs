@@ -9,7 +9,9 @@ use super::{codec, schema};
 use crate::backend::position;
 use crate::error::{Error, Result};
 use crate::model::ContextId;
-use crate::repository::{Content, ContextRow, ContextScan, Count, Needs, OwnerId, ReadTx, Row, Scan, Settings};
+use crate::repository::{
+    Content, ContextRow, ContextScan, Count, LogEntry, LogPage, Needs, OwnerId, ReadTx, Row, Scan, Settings,
+};
 
 /// How many of a context's live rows are loaded with it.
 const LOADED_ROWS: usize = 16;
@@ -218,6 +220,18 @@ impl ReadTx for Transaction<'_> {
             }
         };
         Ok(found?.get::<_, i64>(0) as u64)
+    }
+
+    fn log(&mut self, from: i64, limit: usize) -> Result<LogPage> {
+        let sql = "SELECT (SELECT CASE WHEN events IS NULL THEN id END FROM midturn_log WHERE id IS NOT NULL ORDER BY id LIMIT 1), \
+                   (SELECT max(id) FROM midturn_log), ARRAY(SELECT entry FROM midturn_log AS entry \
+                   WHERE id >= $1 AND events IS NOT NULL ORDER BY id LIMIT $2)";
+        let found = self.one(sql, &[&from, &(limit as i64)])?;
+        let [pruned, last] = [0, 1].map(|column| found.get::<_, Option<i64>>(column).unwrap_or_default());
+        let entry = |record: &Record<'_>| {
+            Some(LogEntry { id: record.get("id")?, at: record.get("at")?, events: record.get("events")? })
+        };
+        Ok(LogPage { pruned, last, entries: found.get::<_, Vec<Record<'_>>>(2).iter().filter_map(entry).collect() })
     }
 
     fn owners(&mut self) -> Result<Vec<OwnerId>> {

@@ -10,11 +10,12 @@ use postgres::Row;
 
 use super::PostgresRepository;
 use super::cache::Guesses;
+use super::notify::Changes;
 use super::session::{GRACE, Params, Session};
 use super::working_set::WorkingSet;
 use crate::error::{Error, Result};
 use crate::model::ContextId;
-use crate::repository::{Access, OwnerId, Settings, WritePlan};
+use crate::repository::{Access, Millis, OwnerId, Settings, WritePlan};
 
 pub struct Transaction<'a> {
     pub repository: &'a PostgresRepository,
@@ -42,7 +43,10 @@ pub struct Transaction<'a> {
     /// The contexts that another writer has locked, which searches pass over.
     pub skipped: Vec<String>,
     pub notified: BTreeSet<ContextId>,
+    pub unsent_log: Vec<(Millis, String)>,
     pub has_listeners: bool,
+    /// Whether it has added to the log while someone follows that.
+    pub has_followers: bool,
 }
 
 impl<'a> Transaction<'a> {
@@ -53,7 +57,7 @@ impl<'a> Transaction<'a> {
         deadline: Instant,
     ) -> Self {
         let (set, settings, new_settings, sequences, alive, writer, locked, skipped, notified) = Default::default();
-        let [has_started, is_open, has_written, has_listeners] = [false; 4];
+        let [has_started, is_open, has_written, has_listeners, has_followers] = [false; 5];
         Self {
             repository,
             plan,
@@ -72,7 +76,9 @@ impl<'a> Transaction<'a> {
             locked,
             skipped,
             notified,
+            unsent_log: Vec::new(),
             has_listeners,
+            has_followers,
         }
     }
 
@@ -162,8 +168,9 @@ impl<'a> Transaction<'a> {
         if self.plan.is_some() {
             self.update_cache(is_sound && ended.is_ok());
         }
-        if commits && ended.is_ok() && self.has_listeners {
-            self.repository.notifier.send(self.notified);
+        if commits && ended.is_ok() {
+            let contexts = if self.has_listeners { self.notified } else { BTreeSet::new() };
+            self.repository.notifier.send(Changes { contexts, has_logged: self.has_followers });
         }
         // A connection that is gone has rolled back too.
         if commits { ended } else { sent }

@@ -55,9 +55,10 @@ impl Transaction<'_> {
                 Unsent::Delete => deleted.push(input.row.sequence as i64),
             }
         }
+        let (times, entries): (Vec<_>, Vec<_>) = std::mem::take(&mut self.unsent_log).into_iter().unzip();
         let is_lazy = self.plan.is_some_and(|plan| plan.commit == Commit::Lazy);
         let answer = self.one(
-            "SELECT midturn_apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+            "SELECT midturn_apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
             &[
                 &self.settings.as_ref().map(|(_, revision)| *revision),
                 &self.writer.map(|writer| writer.0),
@@ -71,10 +72,13 @@ impl Transaction<'_> {
                 &deleted,
                 &forgotten,
                 &undrawn,
+                &times,
+                &entries,
             ],
         );
         drop((created, changed, inserted, updated));
-        self.has_listeners = answer?.get::<_, Option<bool>>(0).ok_or(Error::Busy)?;
+        let audience = answer?.get::<_, Option<i32>>(0).ok_or(Error::Busy)?;
+        (self.has_listeners, self.has_followers) = (audience & 1 != 0, self.has_followers || audience & 2 != 0);
         (self.set, self.has_written) = (set, true);
         self.set.sent(version);
         self.settings.take_if(|_| new_settings.is_some());
@@ -142,6 +146,13 @@ impl WriteTx for Transaction<'_> {
                 self.set.changing(id);
                 self.notified.insert(id.clone());
             }
+            Mutation::Log(at, events) => {
+                self.set.unsent_bytes += events.len();
+                self.unsent_log.push((at, events.into()));
+            }
+            Mutation::PruneLog(last) => self.execute(&format!(
+                "DELETE FROM midturn_log WHERE id < {last}; UPDATE midturn_log SET events = NULL WHERE id = {last}"
+            ))?,
             Mutation::SetSettings(settings) => self.new_settings = Some(settings.clone()),
             Mutation::Recount => {
                 let ids = "SELECT context_id FROM midturn_inputs UNION SELECT context_id FROM midturn_context_rows";

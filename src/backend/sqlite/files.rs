@@ -165,14 +165,16 @@ impl Files {
         Error::FileMoved(path.to_owned())
     }
 
-    /// Opens or creates a file in the folder of lock files, and the folder too.
+    /// Opens or creates a file in the folder of lock files, and the folder too. The name may have one subfolder.
     pub fn open_in_folder(&self, name: &str) -> Result<Unshared<File>> {
         let path = self.folder.join(name);
         let create = || {
-            match fs::create_dir(&self.folder) {
-                Ok(()) => drop(File::open(&self.folder).map(|folder| share(&folder, &self.database, true))),
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                Err(error) => return Err(error),
+            for folder in [&*self.folder].into_iter().chain(path.parent()) {
+                match fs::create_dir(folder) {
+                    Ok(()) => drop(File::open(folder).map(|folder| share(&folder, &self.database, true))),
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                    Err(error) => return Err(error),
+                }
             }
             match Unshared::open(|| private().create_new(true).open(&path)) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Unshared::open(|| private().open(&path)),

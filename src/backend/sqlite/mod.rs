@@ -30,7 +30,7 @@ use self::owners::Owners;
 use self::sql::{roll_back, run};
 use self::writer::Writer;
 use crate::error::{Error, Result};
-use crate::repository::{Limits, MessageQueueRepository, ReadTx, Waker, WritePlan, WriteTx};
+use crate::repository::{Limits, MessageQueueRepository, ReadTx, Topic, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 use crate::sys::fork::Process;
 
@@ -86,7 +86,7 @@ impl SqliteOptions {
         let writer = connect::open(path.as_ref(), &self)?;
         let files = writer.files.clone();
         let open = Open {
-            subscription: Mutex::new(None),
+            subscriptions: Mutex::default(),
             readers: connect::readers(&files.database, self.busy_timeout),
             writer: Mutex::new(writer),
             owners: Owners::new(files.clone()),
@@ -112,7 +112,7 @@ pub struct SqliteRepository {
 /// What belongs to the process that opened the file.
 struct Open {
     // Dropped in this order, so that the writer closes last and checkpoints.
-    subscription: Mutex<Option<Subscription>>,
+    subscriptions: Mutex<Vec<Subscription>>,
     readers: Readers,
     writer: Mutex<Writer>,
     owners: Owners,
@@ -187,9 +187,9 @@ impl MessageQueueRepository for SqliteRepository {
         Limits { timeout: self.busy_timeout, ..Limits::default() }
     }
 
-    fn subscribe(&self, on_change: Waker) -> Result<()> {
+    fn subscribe(&self, topic: Topic, on_change: Waker) -> Result<()> {
         let open = self.opened_here()?;
-        *lock(&open.subscription) = Some(Subscription::start(&open.files, open.readers.clone(), on_change)?);
+        lock(&open.subscriptions).push(Subscription::start(&open.files, open.readers.clone(), topic, on_change)?);
         Ok(())
     }
 

@@ -2,7 +2,8 @@
 //!
 //! After a commit the writer writes a byte to the *bell* file. Those who watch it then ask the
 //! database which contexts have changed since they last asked, so a ring that is lost or merged
-//! with another loses nothing.
+//! with another loses nothing. A commit that only followers of the log care about rings another bell,
+//! in a subfolder that only they watch.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -17,11 +18,9 @@ use super::files::Files;
 use super::owners::{is_locked, is_owner_file};
 use super::tables::Cursor;
 use crate::error::{Error, Result};
-use crate::repository::Waker;
+use crate::repository::{Topic, Waker};
 use crate::sync::lock;
 use crate::sys::fork::Unshared;
-
-const BELL: &str = "bell";
 
 pub struct Bell {
     file: Unshared<File>,
@@ -29,8 +28,9 @@ pub struct Bell {
 }
 
 impl Bell {
-    pub fn open(files: &Files) -> Result<Self> {
-        Ok(Self { file: files.open_in_folder(BELL)?, path: files.folder.join(BELL) })
+    pub fn open(files: &Files, topic: Topic) -> Result<Self> {
+        let name = if topic == Topic::Log { "log/bell" } else { "bell" };
+        Ok(Self { file: files.open_in_folder(name)?, path: files.folder.join(name) })
     }
 
     /// If this fails, waiters find the change when they next look by themselves.
@@ -54,12 +54,16 @@ struct Listener {
     files: Arc<Files>,
     readers: Readers,
     on_change: Waker,
-    cursor: Cursor,
+    /// `None` for the log, where any ring may mean more.
+    cursor: Option<Cursor>,
 }
 
 impl Subscription {
-    pub fn start(files: &Arc<Files>, readers: Readers, on_change: Waker) -> Result<Self> {
-        let cursor = Cursor::at_end(&*readers.get()?)?;
+    pub fn start(files: &Arc<Files>, readers: Readers, topic: Topic, on_change: Waker) -> Result<Self> {
+        let (cursor, depth) = match topic {
+            Topic::Contexts => (Some(Cursor::at_end(&*readers.get()?)?), RecursiveMode::NonRecursive),
+            Topic::Log => (None, RecursiveMode::Recursive),
+        };
         let listener = Arc::new(Mutex::new(Some(Listener { files: files.clone(), readers, on_change, cursor })));
         let shared = listener.clone();
         let handler = move |event| {
@@ -73,7 +77,7 @@ impl Subscription {
         let config =
             Config::default().with_event_kinds(if cfg!(target_os = "linux") { kinds } else { EventKindMask::CORE });
         let mut watcher = RecommendedWatcher::new(handler, config).map_err(Error::storage)?;
-        watcher.watch(&files.folder, RecursiveMode::NonRecursive).map_err(Error::storage)?;
+        watcher.watch(&files.folder, depth).map_err(Error::storage)?;
         Ok(Self { _watcher: watcher, listener })
     }
 }
@@ -86,6 +90,7 @@ impl Drop for Subscription {
 
 impl Listener {
     fn hear(&mut self, event: notify::Result<notify::Event>) {
+        let Some(cursor) = &mut self.cursor else { return (self.on_change)(None) };
         let changed = match event {
             Ok(event) if matches!(event.kind, EventKind::Access(_)) => {
                 if !event.paths.iter().any(|path| has_crashed(path)) {
@@ -95,7 +100,7 @@ impl Listener {
             }
             Ok(event) if !event.need_rescan() => {
                 let reader = self.files.check_lately().and_then(|()| self.readers.get());
-                reader.and_then(|reader| self.cursor.advance(&reader)).ok().flatten()
+                reader.and_then(|reader| cursor.advance(&reader)).ok().flatten()
             }
             _ => None,
         };

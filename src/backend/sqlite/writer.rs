@@ -16,7 +16,7 @@ use super::turnstile::Turnstile;
 use super::wal::{self, Wal};
 use super::{Durability, SqliteOptions, maintain};
 use crate::error::{Error, Result};
-use crate::repository::{Commit, WritePlan, WriteTx};
+use crate::repository::{Commit, Topic, WritePlan, WriteTx};
 
 pub struct Writer {
     pub connection: Connection,
@@ -25,6 +25,7 @@ pub struct Writer {
     pub options: SqliteOptions,
     fence: Fence,
     bell: Bell,
+    log_bell: Bell,
     turnstile: Arc<Turnstile>,
     /// Whether the connection is set to sync its commits.
     syncs: bool,
@@ -41,7 +42,8 @@ impl Writer {
         Ok(Self {
             wal: Wal::take_over(&connection)?,
             fence: Fence::default(),
-            bell: Bell::open(&files)?,
+            bell: Bell::open(&files, Topic::Contexts)?,
+            log_bell: Bell::open(&files, Topic::Log)?,
             turnstile: Arc::new(Turnstile::open(&files)?),
             lengths: files.check()?,
             syncs: true,
@@ -64,8 +66,10 @@ impl Writer {
             written = tables::write(&mut writer.connection, &mut writer.fence, owners, syncs, work)?;
             Ok(written != Written::RollBack)
         })?;
-        if written == Written::CommitAndNotify {
-            self.bell.ring();
+        match written {
+            Written::Commit(Some(Topic::Contexts)) => self.bell.ring(),
+            Written::Commit(Some(Topic::Log)) => self.log_bell.ring(),
+            Written::Commit(None) | Written::RollBack => {}
         }
         self.tend_wal(plan.deadline);
         Ok(())

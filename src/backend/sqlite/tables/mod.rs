@@ -3,6 +3,7 @@
 mod changes;
 mod check;
 mod codec;
+mod log;
 mod read;
 pub mod schema;
 mod search;
@@ -18,7 +19,7 @@ use self::write::Writing;
 use super::owners::Owners;
 use super::sql::run;
 use crate::error::Result;
-use crate::repository::{ReadTx, WriteTx};
+use crate::repository::{ReadTx, Topic, WriteTx};
 
 /// A transaction on a reading connection, or on the one that is [`Writing`].
 struct Transaction<'a, C> {
@@ -32,9 +33,8 @@ struct Transaction<'a, C> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Written {
     RollBack,
-    Commit,
-    /// Other processes' waiters should be woken after the commit.
-    CommitAndNotify,
+    /// With whom to wake in other processes after the commit. [`Topic::Contexts`] wakes followers too.
+    Commit(Option<Topic>),
 }
 
 /// Runs `work` in the read transaction that `connection` has begun.
@@ -51,7 +51,7 @@ pub fn write(
     work: &mut dyn FnMut(&mut dyn WriteTx) -> bool,
 ) -> Result<Written> {
     let changes = connection.total_changes();
-    let connection = Writing { connection, fence, notifies: false };
+    let connection = Writing { connection, fence, wakes: None };
     let mut transaction = Transaction { connection, owners, last_sequence: None };
     if !work(&mut transaction) {
         return Ok(Written::RollBack);
@@ -62,5 +62,5 @@ pub fn write(
     if syncs && connection.total_changes() == changes {
         run(&connection, "UPDATE midturn_settings SET syncs = syncs + 1", ())?;
     }
-    Ok(if connection.notifies { Written::CommitAndNotify } else { Written::Commit })
+    Ok(Written::Commit(connection.wakes))
 }

@@ -4,10 +4,10 @@ use std::ops::Deref;
 
 use rusqlite::Connection;
 
-use super::{Transaction, codec, schema, search};
+use super::{Transaction, codec, log, schema, search};
 use crate::backend::sqlite::sql::{column, number, query};
 use crate::error::{Error, Result};
-use crate::repository::{Content, ContextRow, ContextScan, Count, OwnerId, ReadTx, Row, Scan, Settings};
+use crate::repository::{Content, ContextRow, ContextScan, Count, LogPage, OwnerId, ReadTx, Row, Scan, Settings};
 
 impl<C: Deref<Target = Connection>> ReadTx for Transaction<'_, C> {
     fn settings(&mut self) -> Result<Settings> {
@@ -59,6 +59,10 @@ impl<C: Deref<Target = Connection>> ReadTx for Transaction<'_, C> {
                 number(&self.connection, sql, (id.as_str(), now))
             }
         }
+    }
+
+    fn log(&mut self, from: i64, limit: usize) -> Result<LogPage> {
+        log::read(&self.connection, from, limit)
     }
 
     fn owners(&mut self) -> Result<Vec<OwnerId>> {

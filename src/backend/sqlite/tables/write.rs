@@ -9,11 +9,11 @@ use std::ops::Deref;
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
-use super::{Fence, Transaction, changes};
+use super::{Fence, Transaction, changes, log};
 use crate::backend::sqlite::sql::{number, run};
 use crate::error::Result;
 use crate::model::{ContextId, time};
-use crate::repository::{Content, Control, Counts, Mutation, OwnerId, ReadTx, Row, Settings, WriteTx};
+use crate::repository::{Content, Control, Counts, Mutation, OwnerId, ReadTx, Row, Settings, Topic, WriteTx};
 
 const ERASE: &str = "DELETE FROM midturn_contents WHERE sequence = ?";
 
@@ -24,8 +24,8 @@ const SHORT_BYTES: usize = 512;
 pub struct Writing<'a> {
     pub connection: &'a mut Connection,
     pub fence: &'a mut Fence,
-    /// Whether other processes' waiters should be woken.
-    pub notifies: bool,
+    /// Whom to wake in other processes.
+    pub wakes: Option<Topic>,
 }
 
 impl Deref for Writing<'_> {
@@ -85,7 +85,7 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
         if run(&self.connection, sql, values)? == 0 {
             return Ok(None);
         }
-        (self.last_sequence, self.connection.notifies) = (Some(sequence), true);
+        (self.last_sequence, self.connection.wakes) = (Some(sequence), Some(Topic::Contexts));
         store_apart(&self.connection, sequence, content).map(|()| Some(sequence))
     }
 
@@ -96,7 +96,11 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
     }
 
     fn apply(&mut self, mutation: Mutation<'_>) -> Result<()> {
-        self.connection.notifies |= matches!(mutation, Mutation::Notify(_));
+        self.connection.wakes = match mutation {
+            Mutation::Notify(_) => Some(Topic::Contexts),
+            Mutation::Log(..) => self.connection.wakes.or(Some(Topic::Log)),
+            _ => self.connection.wakes,
+        };
         let connection = &*self.connection;
         match mutation {
             Mutation::Update(row) => update(connection, row),
@@ -123,6 +127,8 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
                 run(connection, sql, [id.as_str()])
             }
             Mutation::Notify(id) => return changes::record(connection, id),
+            Mutation::Log(at, events) => log::append(connection, at, events),
+            Mutation::PruneLog(last) => log::prune(connection, last),
             Mutation::SetSettings(settings) => set_settings(connection, settings),
             Mutation::Recount => {
                 let sql = "INSERT INTO midturn_edited SELECT context_id FROM midturn_inputs \
