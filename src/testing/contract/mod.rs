@@ -16,6 +16,7 @@
 mod chats;
 mod claims;
 mod control;
+mod events;
 mod failures;
 mod limits;
 mod queue;
@@ -165,6 +166,16 @@ macro_rules! __contract_cases {
             any_number_of_moves_into_one_gap_keeps_the_order
             a_move_that_cannot_be_made_names_the_cause_and_changes_nothing
             heartbeats_do_not_pile_up
+        ]
+        events: [
+            another_owner_follows_every_kind_of_event
+            a_follower_hears_only_of_its_contexts_and_the_pauses_that_cover_them
+            a_follower_misses_nothing_beside_racing_writers
+            a_large_commit_is_logged_whole_and_a_failed_one_not_at_all
+            a_cursor_that_is_too_old_is_told_so
+            a_slow_listener_cannot_put_drained_before_enqueued
+            what_a_listener_does_is_heard_after_its_cause
+            the_interceptor_counts_what_other_owners_did
         ]
         failures: [
             chats_outlast_an_outage_by_themselves
