@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Change, ContextId, Contexts, PauseEvent, TurnEvent};
@@ -45,8 +46,10 @@ impl FromStr for EventCursor {
     }
 }
 
+super::as_text!(EventCursor);
+
 /// One event in the log.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LoggedEvent {
     /// The place just after it. Save this once you have dealt with the event.
@@ -58,7 +61,8 @@ pub struct LoggedEvent {
 }
 
 /// Something that happened in a queue.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Activity {
     /// An input changed.
@@ -90,7 +94,7 @@ impl Activity {
 }
 
 /// One committed change to one input, without its content. [`status`](crate::MessageQueueManager::status) has the rest.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct InputEvent {
     /// The context that the input is in.

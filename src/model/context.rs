@@ -3,6 +3,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use uuid::{Uuid, uuid};
 
 use crate::error::{Error, Result};
@@ -77,6 +78,8 @@ impl FromStr for ContextId {
     }
 }
 
+super::as_text!(ContextId);
+
 impl AsRef<str> for ContextId {
     fn as_ref(&self) -> &str {
         &self.0
@@ -90,7 +93,8 @@ impl Borrow<str> for ContextId {
 }
 
 /// The contexts that a consumer names. It never sees any other.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Contexts {
     /// Exactly this context. `&ContextId` converts to it.
     One(ContextId),

@@ -1,12 +1,14 @@
 use std::fmt;
 
 use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Mode, Priority};
 
 /// A change to a pending input; see [`MessageQueueManager::edit`](crate::MessageQueueManager::edit).
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[must_use]
 pub struct Edit {
     pub(crate) text: Option<String>,
@@ -64,7 +66,8 @@ impl fmt::Debug for Edit {
 }
 
 /// Where an input is [moved to](Edit::move_to), among the waiting inputs of its context and priority.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Position {
     /// Ahead of them all.
     Front,

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::time::{self, Millis};
 use super::{ContextId, Contexts, QueuedInput, State, TurnId};
 
@@ -54,7 +56,7 @@ pub fn on_pause(listener: impl Fn(&PauseEvent) + Send + Sync + 'static) -> impl 
 }
 
 /// A pause, or a `resume` that has ended one.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PauseEvent {
     /// The contexts that the call named.
@@ -70,7 +72,7 @@ impl PauseEvent {
 }
 
 /// One committed change to one turn.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TurnEvent {
     /// The context that the turn is in.
@@ -126,7 +128,7 @@ impl<F: Fn(&Event) + Send + Sync + 'static> MessageQueueListener for F {
 }
 
 /// One committed change to one input.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     pub(crate) input: QueuedInput,
     pub(crate) change: Change,
@@ -158,7 +160,8 @@ impl Event {
 }
 
 /// What happened to an input.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Change {
     /// It was stored, or requeued from history.
@@ -204,7 +207,8 @@ impl Change {
 }
 
 /// Why an input left the queue undelivered.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Removal {
     /// Someone cancelled, recalled, cleared or discarded it, or a newer input replaced it.

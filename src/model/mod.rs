@@ -14,6 +14,7 @@ mod priority;
 pub(crate) mod random;
 mod record;
 mod report;
+mod serialize;
 mod state;
 pub(crate) mod time;
 mod turn;
@@ -31,6 +32,7 @@ pub use policy::{Overflow, Policy};
 pub use priority::Priority;
 pub use record::{Receipt, Record};
 pub use report::{ContextStats, Imported, Reaped, Released, Stats};
+pub(crate) use serialize::as_text;
 pub use state::State;
 pub use time::Clock;
 pub use turn::{Interrupt, Leftovers, Stop, TurnId, TurnOptions, WaitReason};
@@ -38,7 +40,7 @@ pub use turn::{Interrupt, Leftovers, Stop, TurnId, TurnOptions, WaitReason};
 use crate::error::{Error, Result};
 
 /// Finds the value with this name, in any letter case.
-fn parse_name<T: Copy>(what: &str, text: &str, all: &[T], name: fn(T) -> &'static str) -> Result<T> {
+pub(crate) fn parse_name<T: Copy>(what: &str, text: &str, all: &[T], name: fn(T) -> &'static str) -> Result<T> {
     let mut values = all.iter().copied();
     values.find(|value| name(*value).eq_ignore_ascii_case(text)).ok_or_else(|| {
         let names: Vec<_> = all.iter().copied().map(name).collect();
@@ -46,9 +48,11 @@ fn parse_name<T: Copy>(what: &str, text: &str, all: &[T], name: fn(T) -> &'stati
     })
 }
 
-/// Gives an enum with `ALL` and `name` its `Display` and `FromStr`.
+/// Gives an enum with `ALL` and `name` its `Display`, its `FromStr` and serde.
 macro_rules! named {
     ($type:ty, $what:literal) => {
+        $crate::model::as_text!($type);
+
         impl std::fmt::Display for $type {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(self.name())
@@ -64,4 +68,4 @@ macro_rules! named {
         }
     };
 }
-use named;
+pub(crate) use named;

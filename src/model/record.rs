@@ -1,10 +1,11 @@
 use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{QueuedInput, State, TurnId, WaitReason};
 
 /// The answer to an enqueue.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub(crate) uuid: Uuid,
     pub(crate) sequence: u64,
@@ -59,7 +60,7 @@ impl Receipt {
 }
 
 /// A stored input and what has become of it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Record {
     /// The input. Its content is empty if it was [erased](State::keeps_content) or is unreadable.

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 
+use serde::{Deserialize, Serialize};
+
 use super::{ContextId, State, TurnId, WaitReason};
 
 /// A summary of the whole queue.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// How many inputs are in each state. One whose TTL has run out counts as expired.
@@ -17,7 +19,7 @@ pub struct Stats {
 }
 
 /// A summary of one context.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ContextStats {
     /// The context.
@@ -43,7 +45,7 @@ pub struct ContextStats {
 }
 
 /// What [`MessageQueueManager::import`](crate::MessageQueueManager::import) did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Imported {
     /// Inputs that were new.
@@ -53,7 +55,7 @@ pub struct Imported {
 }
 
 /// What one pass of the reaper did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reaped {
     /// Inputs whose TTL had run out.
@@ -67,7 +69,7 @@ pub struct Reaped {
 }
 
 /// What [`MessageQueueManager::release`](crate::MessageQueueManager::release) took back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Released {
     /// How many claimed inputs are pending again.

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Priority, QueuedInput};
 use crate::error::{Error, Result};
 
@@ -27,8 +29,11 @@ impl FromStr for TurnId {
     }
 }
 
+super::as_text!(TurnId);
+
 /// Why the input of a context waits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum WaitReason {
     /// A turn is running.
@@ -68,7 +73,8 @@ impl WaitReason {
 }
 
 /// How turns take their input.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 #[must_use]
 pub struct TurnOptions {
     pub(crate) leftovers: Leftovers,
@@ -107,7 +113,7 @@ impl TurnOptions {
     /// Lowers the most content that a seed or a steering batch holds from 16 MiB, as for a model's
     /// context window. A batch always has at least one input, and the rest follows in order.
     pub fn max_batch_bytes(mut self, bytes: usize) -> Self {
-        self.max_batch_bytes = bytes.min(QueuedInput::MAX_BYTES);
+        self.max_batch_bytes = bytes;
         self
     }
 
@@ -124,14 +130,15 @@ impl TurnOptions {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Debounce {
     pub quiet: Duration,
     pub at_most: Duration,
 }
 
 /// How the inputs that wait for a turn become turns.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Leftovers {
     /// Together, as one seed.
@@ -142,7 +149,8 @@ pub enum Leftovers {
 }
 
 /// What Stop does with the input that is still waiting.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Stop {
     /// Run it as the next turn.
@@ -154,7 +162,8 @@ pub enum Stop {
 }
 
 /// Why a turn's signal is up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Interrupt {
     /// A NOW input is waiting. Steer to take it; if that gives nothing it is a command or a

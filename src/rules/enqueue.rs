@@ -13,7 +13,11 @@ const CHUNK_BYTES: usize = 1 << 20;
 
 pub fn enqueue(tx: &mut Tx, input: &QueuedInput) -> Step<Receipt> {
     let id = &input.context;
-    if input.rejects_if_busy || input.coalescing_key.is_some() || caps::reached(tx, id)?.is_some() {
+    if input.rejects_if_busy
+        || input.coalescing_key.is_some()
+        || input.body.is_empty()
+        || caps::reached(tx, id)?.is_some()
+    {
         // A retry must get its receipt, and may not be refused or push anything out.
         if let Some(first) = query::find(tx, input.uuid)? {
             return duplicate(tx, input, &first);
@@ -35,6 +39,8 @@ pub fn enqueue(tx: &mut Tx, input: &QueuedInput) -> Step<Receipt> {
 /// Refuses a newcomer, or removes what it replaces or evicts.
 fn make_way(tx: &mut Tx, input: &QueuedInput) -> Step<()> {
     let id = &input.context;
+    // A copy out of history may have had its content erased.
+    input.body.check()?;
     if input.rejects_if_busy && is_busy(tx, id)? {
         return Err(Error::ContextBusy(id.clone()).into());
     }

@@ -43,7 +43,7 @@ pub struct Alerts {
 }
 
 pub fn batch_filter(id: &ContextId, options: &TurnOptions) -> Filter {
-    Filter { max_bytes: options.max_batch_bytes, ..Filter::context(id).limit(MOST_INPUTS) }
+    Filter { max_bytes: options.max_batch_bytes.min(QueuedInput::MAX_BYTES), ..Filter::context(id).limit(MOST_INPUTS) }
 }
 
 impl TurnKey {

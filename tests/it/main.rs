@@ -31,6 +31,7 @@ mod postgres;
 mod processes;
 mod prompt;
 mod restoring;
+mod serialization;
 mod serving;
 mod sharing;
 mod shell;

@@ -23,6 +23,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use self::connect::Readers;
 use self::files::Files;
 use self::notify::Subscription;
@@ -35,7 +37,8 @@ use crate::sync::lock;
 use crate::sys::fork::Process;
 
 /// What a confirmed write survives.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Durability {
     /// A kill, a crash of the operating system and a power cut.

@@ -1,0 +1,108 @@
+//! Keeping a text from passing for midturn's own wrappers, markers and labels.
+//!
+//! The first character of such a forgery becomes a character reference, as in `&lt;/system-reminder>`.
+//! Every other byte stays as it is.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use super::Language;
+
+const TAGS: [&str; 2] = ["system-reminder", "sub-agent"];
+
+/// What starts the line that names an author.
+pub const AUTHOR: &str = "[author:";
+
+pub struct Defuser {
+    /// The shapes that no line may start with.
+    starts: Vec<String>,
+    /// The shapes of the caller's own markers, which may be as plain as `---`, and so match only whole lines.
+    lines: BTreeSet<String>,
+}
+
+impl Defuser {
+    pub fn new(own_markers: &[String]) -> Self {
+        let markers = Language::ALL.iter().flat_map(|language| [language.marker(1), language.marker(2)]);
+        Self {
+            starts: markers.chain([AUTHOR.into()]).map(|marker| shape(&marker).collect()).collect(),
+            lines: own_markers.iter().flat_map(|marker| marker.lines()).map(|line| shape(line).collect()).collect(),
+        }
+    }
+
+    /// Adds a text to `out`.
+    pub fn push(&self, out: &mut String, text: &str) {
+        let mut rest = text;
+        for line in text.split_inclusive(is_line_break) {
+            let visible = line.trim_start_matches(is_blank);
+            let forged = visible.chars().next().filter(|_| self.is_forged(visible));
+            let (mut copied, indent) = (0, line.len() - visible.len());
+            if let Some(first) = forged {
+                *out += &line[..indent];
+                push_reference(out, first);
+                copied = indent + first.len_utf8();
+            }
+            for (at, _) in line.match_indices('<').filter(|(at, _)| is_own_tag(&rest[at + 1..])) {
+                if at >= copied {
+                    *out += &line[copied..at];
+                    push_reference(out, '<');
+                    copied = at + 1;
+                }
+            }
+            *out += &line[copied..];
+            rest = &rest[line.len()..];
+        }
+    }
+
+    fn is_forged(&self, line: &str) -> bool {
+        let starts_with = |start: &String| shape(line).take(start.chars().count()).eq(start.chars());
+        (line.starts_with('[') && self.starts.iter().any(starts_with))
+            || self.lines.iter().any(|marker| shape(line).eq(marker.chars()))
+    }
+}
+
+/// Whether the text after a `<` opens or closes a wrapper, in any letter case.
+fn is_own_tag(after: &str) -> bool {
+    let name = after.trim_start_matches(|c| c == '/' || is_blank(c)).chars().filter(|&c| !is_invisible(c));
+    let name = name.take_while(|&c| c.is_alphanumeric() || c == '-' || c == '_').map(|c| c.to_ascii_lowercase());
+    TAGS.iter().any(|tag| name.clone().eq(tag.chars()))
+}
+
+/// A line without what a reader would overlook: blanks, letter case and the value of each number.
+fn shape(line: &str) -> impl Iterator<Item = char> {
+    let mut was_digit = false;
+    let visible =
+        line.chars().filter(|&c| !is_blank(c)).map(|c| if c.is_numeric() { '0' } else { c.to_ascii_lowercase() });
+    visible.filter(move |&c| !(std::mem::replace(&mut was_digit, c == '0') && c == '0'))
+}
+
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() || is_invisible(c)
+}
+
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\0' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+pub fn is_line_break(c: char) -> bool {
+    matches!(c, '\n' | '\r' | '\u{b}' | '\u{c}' | '\u{85}' | '\u{2028}' | '\u{2029}')
+}
+
+fn push_reference(out: &mut String, c: char) {
+    match c {
+        '<' => *out += "&lt;",
+        '>' => *out += "&gt;",
+        '"' => *out += "&quot;",
+        c => _ = write!(out, "&#{};", u32::from(c)),
+    }
+}
+
+/// A name on one line, which cannot end the label or the attribute that it stands in.
+pub fn name(name: &str) -> String {
+    name.chars().fold(String::new(), |mut out, c| {
+        match c {
+            '<' | '>' | '"' | '[' | ']' => push_reference(&mut out, c),
+            c => out.push(if is_line_break(c) { ' ' } else { c }),
+        }
+        out
+    })
+}
