@@ -16,9 +16,8 @@
 //!
 //! // At each iteration boundary:
 //! let claim = queue.claim(&Filter::context(&main), Priority::Next)?;
-//! for input in claim.inputs() {
-//!     println!("{}", midturn::prompt::reminder(input));
-//! }
+//! let message = midturn::prompt::reminders(claim.inputs());
+//! println!("{} {:?}", message.text, message.attachments); // save both to your transcript
 //! claim.ack()?;
 //! # Ok::<(), midturn::Error>(())
 //! ```
@@ -30,7 +29,7 @@
 //!
 //! 1. When `enqueue` returns `Ok`, the input survives a kill and a power cut.
 //! 2. With the default [`Policy`] nothing is dropped.
-//! 3. Order is by [`Priority`], then by commit. The clock never decides it.
+//! 3. Order is by [`Priority`], then by commit, unless you move an input or give it a due time.
 //! 4. A consumer sees only the [`Contexts`] that it names.
 //! 5. No input is in two consumers' hands at once, across threads and processes.
 //! 6. What a dead process held is free at once. What a live one holds stays held.
@@ -116,6 +115,8 @@ mod manual {
         readme: "../README.md",
         embedding: "../docs/embedding.md",
         turns: "../docs/turns.md",
+        chats: "../docs/chats.md",
+        events: "../docs/events.md",
         policy: "../docs/policy.md",
         metrics: "../docs/metrics.md",
         durability: "../docs/durability.md",

@@ -16,7 +16,8 @@ impl MessageQueueManager {
     /// # let queue = midturn::MessageQueueManager::open("agent.db")?;
     /// queue.serve(midturn::Contexts::prefix("chat/")?).concurrency(32).run(|turn| {
     ///     let seed = turn.take_seed();
-    ///     println!("{}", midturn::prompt::merge(seed.inputs()).text);
+    ///     let message = midturn::prompt::merge(seed.inputs());
+    ///     println!("{} {:?}", message.text, message.attachments);
     ///     Ok(seed.ack()?)
     /// })?;
     /// # Ok::<(), midturn::Error>(())
