@@ -56,9 +56,19 @@ pub enum Error {
         cap: u64,
     },
 
+    /// The input was to be [rejected if its context is busy](crate::InputBuilder::reject_if_busy), and was not stored.
+    #[error("context {0:?} is busy, so the input was not stored; send it again when the turn is over")]
+    ContextBusy(ContextId),
+
     /// No input has this uuid.
     #[error("no input has uuid {0}; it was never stored, or its retention is over")]
     NotFound(Uuid),
+
+    /// Events after the cursor have been pruned, so following from it would miss them.
+    #[error(
+        "the event cursor is older than the retention period, so events were missed; read the queue's state again, and follow from a new cursor"
+    )]
+    CursorTooOld,
 
     /// The input's state rules the call out, as when an edit loses to a claim.
     #[error("cannot {action} input {uuid}: it is {state}")]
@@ -199,6 +209,7 @@ impl Error {
                 | Self::TooLarge { .. }
                 | Self::UuidInUse { .. }
                 | Self::QueueFull { .. }
+                | Self::ContextBusy(_)
                 | Self::NotFound(_)
                 | Self::WrongState { .. }
                 | Self::ClaimLost

@@ -2,21 +2,23 @@
 
 mod builder;
 mod control;
+mod events;
 mod query;
 mod turns;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::builder::ManagerBuilder;
+#[cfg(feature = "tokio")]
+pub(crate) use self::events::next_events;
 pub use self::query::Records;
 use crate::claim::Claim;
-use crate::engine::{ListenerId, Wait, Want};
+use crate::engine::{Wait, Want};
 use crate::error::{Error, Result};
 use crate::handle::Handle;
-use crate::model::{Contexts, Filter, Imported, MessageQueueListener, Priority, QueuedInput, Receipt, TurnOptions};
+use crate::model::{Contexts, Filter, Imported, Priority, QueuedInput, Receipt, TurnOptions};
 use crate::ops;
 use crate::repository::MessageQueueRepository;
 use crate::rules::Attempt;
@@ -56,7 +58,7 @@ impl MessageQueueManager {
     ///
     /// The first copy of a uuid wins, so after any error it is safe to try the same input again.
     pub fn enqueue(&self, input: QueuedInput) -> Result<Receipt> {
-        let context = (input.priority() < Priority::Later).then(|| input.context().clone());
+        let context = (input.priority < Priority::Later && input.due_at.is_none()).then(|| input.context().clone());
         let receipt = self.handle.run(ops::enqueue(input))?;
         context.iter().filter(|_| receipt.wait_reason.is_none()).for_each(|context| self.handle.hints.set(context));
         Ok(receipt)
@@ -146,18 +148,6 @@ impl MessageQueueManager {
         P: Fn(&QueuedInput) -> bool,
     {
         Ok(self.drain_for_injection(&filter.first(), Priority::Later)?.pop())
-    }
-
-    /// Adds a listener; a closure that takes `&Event` will do.
-    ///
-    /// One that holds a clone of this manager keeps the queue open until it is removed.
-    pub fn add_listener(&self, listener: impl MessageQueueListener) -> ListenerId {
-        self.handle.listeners.add(Arc::new(listener))
-    }
-
-    /// Removes a listener. False if it was already gone.
-    pub fn remove_listener(&self, id: ListenerId) -> bool {
-        self.handle.listeners.remove(id)
     }
 }
 

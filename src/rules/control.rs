@@ -1,84 +1,39 @@
 //! What people and operators do to waiting input and to contexts.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::cursor::Cursor;
+use super::edit::{effective_state, find, readable};
 use super::ending::{self, Ending};
 use super::select::{Picked, Selection};
 use super::settle::{self, Verdict};
-use super::{Step, Tx, caps, enqueue, owners, query, ready_queue};
+use super::{Step, Tx, caps, enqueue, owners, ready_queue};
 use crate::error::Error;
 use crate::model::{
-    Body, Change, ContextId, Contexts, Edit, Policy, Priority, QueuedInput, Released, Removal, State, Stop, TurnChange,
-    TurnId, time,
+    Change, ContextId, Contexts, Policy, Priority, QueuedInput, Released, Removal, State, Stop, TurnChange, TurnId,
+    time,
 };
-use crate::repository::{Content, ContextScan, Control, Mutation, OwedTurn, Row, Settings};
-
-/// The state of a row as a caller meets it: one whose TTL has run out is already gone.
-fn effective_state(tx: &Tx, row: &Row) -> State {
-    if row.is_overdue(tx.now) { State::Expired } else { row.state }
-}
-
-fn find(tx: &mut Tx, uuid: Uuid) -> Step<Row> {
-    Ok(query::find(tx, uuid)?.ok_or(Error::NotFound(uuid))?)
-}
-
-fn readable(tx: &mut Tx, row: &Row) -> Step<QueuedInput> {
-    Ok(tx.load(row)?.ok_or_else(|| Error::Invalid(format!("input {}: {}", row.uuid, settle::UNREADABLE)))?)
-}
-
-pub fn cancel(tx: &mut Tx, uuid: Uuid) -> Step<bool> {
-    match query::find(tx, uuid)? {
-        Some(row) if effective_state(tx, &row) == State::Pending => {
-            settle::remove(tx, row, Removal::Cancelled, "cancelled")?;
-            Ok(true)
-        }
-        _ => Ok(false),
-    }
-}
+use crate::repository::{ContextScan, Control, Mutation, OwedTurn, Row, Settings};
 
 pub fn recall(tx: &mut Tx, selection: Selection) -> Step<Vec<QueuedInput>> {
     let cancel = |Picked { row, input }| settle::remove(tx, row, Removal::Cancelled, "recalled").map(|()| input);
     selection.batch.into_iter().map(cancel).collect()
 }
 
-pub fn clear(tx: &mut Tx, id: &ContextId, reason: &str) -> Step<u64> {
-    let mut cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
-    let mut cleared = 0;
-    while let Some(row) = cursor.next(tx)? {
-        settle::remove(tx, row, Removal::Cancelled, reason)?;
-        cleared += 1;
-    }
-    Ok(cleared)
+pub fn clear(tx: &mut Tx, id: &ContextId) -> Step<u64> {
+    let cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
+    cancel_all(tx, cursor.with_scheduled(), "cleared")
 }
 
-pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
-    let mut row = find(tx, uuid)?;
-    let state = effective_state(tx, &row);
-    if state != State::Pending {
-        return Err(Error::WrongState { action: "edit", uuid, state }.into());
+fn cancel_all(tx: &mut Tx, mut cursor: Cursor, reason: &str) -> Step<u64> {
+    let mut cancelled = 0;
+    while let Some(row) = cursor.next(tx)? {
+        settle::remove(tx, row, Removal::Cancelled, reason)?;
+        cancelled += 1;
     }
-    let old = readable(tx, &row)?;
-    let mut body = old.body.clone();
-    if let Some(text) = edit.text.as_ref().filter(|text| **text != body.text) {
-        let (metadata, attachments) = (body.metadata.clone(), body.attachments.clone());
-        body = Arc::new(Body { text: text.clone(), metadata, attachments });
-        body.check()?;
-        let content = Content::of(&body);
-        row.size = content.size() as u32;
-        tx.control_mut(&row.context)?;
-        tx.write()?.apply(Mutation::SetContent(&row, &content))?;
-    }
-    row.priority = edit.priority.unwrap_or(row.priority);
-    let new = row.input(body);
-    if new.priority != old.priority || new.text() != old.text() {
-        tx.emit(&row, Change::Updated, Some(&new.body))?;
-        settle::put_back(tx, row)?;
-    }
-    Ok(new)
+    Ok(cancelled)
 }
 
 pub fn requeue(tx: &mut Tx, uuid: Uuid) -> Step<()> {
@@ -96,7 +51,7 @@ pub fn requeue(tx: &mut Tx, uuid: Uuid) -> Step<()> {
         tx.emit(&row, Change::Enqueued, Some(&input.body))?;
     }
     settle::end_back_off(tx, &mut row)?;
-    let expires_at = enqueue::deadline(tx, row.ttl)?;
+    let expires_at = enqueue::deadline(tx, &row)?;
     settle::put_back(
         tx,
         Row { failures: 0, crashes: 0, failing_since: None, turn: None, reason: None, expires_at, ..row },
@@ -111,10 +66,12 @@ fn in_each(tx: &mut Tx, contexts: &Contexts, rule: impl Fn(&mut Tx, &ContextId) 
     tx.contexts(ContextScan::Active(contexts))?.iter().try_fold(false, |any, context| Ok(rule(tx, &context.id)? || any))
 }
 
-/// Notes a pause or its end for the contexts that are idle or do not exist yet.
-fn set_pauses(tx: &mut Tx, contexts: &Contexts, is_paused: bool) -> Step<()> {
+/// Notes a pause or its end for the contexts that are idle or do not exist yet. True if that is a change.
+fn set_pauses(tx: &mut Tx, contexts: &Contexts, is_paused: bool) -> Step<bool> {
     let old = tx.settings()?;
-    tx.set_settings(Settings { pauses: old.pauses.with(contexts, is_paused)?, ..old })
+    let pauses = old.pauses.with(contexts, is_paused)?;
+    let is_change = pauses != old.pauses;
+    tx.set_settings(Settings { pauses, ..old }).map(|()| is_change)
 }
 
 /// Pauses a context that is about to get work, if its prefix is paused.
@@ -126,12 +83,13 @@ pub fn inherit_pause(tx: &mut Tx, id: &ContextId) -> Step<()> {
 }
 
 pub fn pause(tx: &mut Tx, contexts: &Contexts, reason: &str) -> Step<()> {
-    set_pauses(tx, contexts, true)?;
+    let is_change = set_pauses(tx, contexts, true)?;
     let pause_one = |tx: &mut Tx, id: &ContextId| {
+        let was_paused = tx.control(id)?.paused.is_some();
         tx.control_mut(id)?.paused.get_or_insert_with(|| reason.into());
-        ready_queue::rejoin(tx, id).map(|()| true)
+        ready_queue::rejoin(tx, id).map(|()| !was_paused)
     };
-    in_each(tx, contexts, pause_one).map(drop)
+    if in_each(tx, contexts, pause_one)? || is_change { tx.emit_pause(contexts, true) } else { Ok(()) }
 }
 
 /// What has failed is at the front of its priority, unless a predicate took it from further back. So
@@ -154,16 +112,17 @@ fn end_back_offs(tx: &mut Tx, id: &ContextId) -> Step<()> {
 
 /// Lifts pauses, back-offs and delays, and forgives the failed turns behind them.
 pub fn resume(tx: &mut Tx, contexts: &Contexts) -> Step<()> {
-    set_pauses(tx, contexts, false)?;
+    let is_change = set_pauses(tx, contexts, false)?;
     let resume_one = |tx: &mut Tx, id: &ContextId| {
         end_back_offs(tx, id)?;
         let control = tx.control_mut(id)?;
-        (control.paused, control.delay) = (None, None);
+        let was_paused = control.paused.take().is_some();
+        control.delay = None;
         control.owed = control.owed.take().map(OwedTurn::forgiven);
         ready_queue::rejoin(tx, id)?;
-        tx.wake(id).map(|()| true)
+        tx.wake(id).map(|()| was_paused)
     };
-    in_each(tx, contexts, resume_one).map(drop)
+    if in_each(tx, contexts, resume_one)? || is_change { tx.emit_pause(contexts, false) } else { Ok(()) }
 }
 
 /// Presses Stop, on whatever turn there is or only on `named`. True if there was one to stop.
@@ -183,7 +142,8 @@ pub fn interrupt(tx: &mut Tx, contexts: &Contexts, named: Option<TurnId>, stop: 
 fn stop_turn(tx: &mut Tx, id: &ContextId, discards: bool) -> Step<bool> {
     let mut last_discarded = 0;
     if discards {
-        clear(tx, id, settle::DISCARDED)?;
+        let due = Cursor::within(tx, id, State::Pending, Priority::Later)?;
+        cancel_all(tx, due, settle::DISCARDED)?;
         // What is claimed may yet be acked, so it is discarded only if it comes back.
         let mut claimed = Cursor::within(tx, id, State::Claimed, Priority::Later)?;
         while let Some(row) = claimed.next(tx)? {
@@ -192,7 +152,7 @@ fn stop_turn(tx: &mut Tx, id: &ContextId, discards: bool) -> Step<bool> {
     }
     let Control { owed, running, delay, .. } = tx.control(id)?.clone();
     if let Some(owed) = owed.as_ref().filter(|_| running.is_none_or(|turn| turn.stopped.is_none())) {
-        tx.emit_turn(id, owed.id, TurnChange::Stopped, None);
+        tx.emit_turn(id, owed.id, TurnChange::Stopped, None)?;
     }
     match &mut tx.control_mut(id)?.running {
         Some(turn) => turn.stopped = turn.stopped.max(Some(last_discarded)),

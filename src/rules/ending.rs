@@ -116,7 +116,7 @@ pub fn close_owed(tx: &mut Tx, id: &ContextId, running: RunningTurn, ending: &En
             (TurnChange::Failed, Some(reason), true)
         }
     };
-    tx.emit_turn(id, owed.id, change, reason.map(String::as_str));
+    tx.emit_turn(id, owed.id, change, reason.map(String::as_str))?;
     owed.last_error = reason.cloned().or(owed.last_error);
     tx.control_mut(id)?.owed = is_owed.then_some(owed);
     Ok(())
@@ -130,7 +130,7 @@ pub fn give_up(tx: &mut Tx, id: &ContextId, reason: &str) -> Step<()> {
     while let Some(row) = cursor.find(tx, |row| row.turn == Some(owed.id))? {
         settle::remove(tx, row, Removal::Dead, reason)?;
     }
-    tx.emit_turn(id, owed.id, TurnChange::GivenUp, Some(reason));
+    tx.emit_turn(id, owed.id, TurnChange::GivenUp, Some(reason))?;
     ready_queue::rejoin(tx, id)
 }
 
@@ -154,7 +154,8 @@ pub fn expire_owed(tx: &mut Tx, id: &ContextId) -> Step<()> {
 /// Lets a person through to a turn that is failing: new input ends its back-off, and a command gives it up.
 pub fn on_new_input(tx: &mut Tx, row: &Row) -> Step<()> {
     let id = &row.context;
-    if row.priority == Priority::Later || !tx.control(id)?.delay.is_some_and(|delay| delay.is_back_off) {
+    let wants_answer = row.priority != Priority::Later && row.starts_turn(tx.now);
+    if !wants_answer || !tx.control(id)?.delay.is_some_and(|delay| delay.is_back_off) {
         return Ok(());
     }
     if row.is_command {
@@ -171,6 +172,6 @@ pub fn on_input_gone(tx: &mut Tx, row: &Row) -> Step<()> {
     let Some(turn) = owed.map(|owed| owed.id) else { return Ok(()) };
     let control = tx.control_mut(id)?;
     (control.owed, control.delay) = (None, None);
-    tx.emit_turn(id, turn, TurnChange::Finished, None);
+    tx.emit_turn(id, turn, TurnChange::Finished, None)?;
     ready_queue::rejoin(tx, id)
 }

@@ -7,20 +7,26 @@ mod caps;
 pub mod control;
 mod convert;
 mod cursor;
+pub mod edit;
 pub mod ending;
 pub mod enqueue;
+mod events;
+pub mod log;
 pub mod owners;
 pub mod query;
 pub mod ready_queue;
 pub mod reap;
+mod reorder;
 mod retry;
+pub mod schedule;
 pub mod select;
 pub mod settle;
 pub mod transaction;
 pub mod turn;
 mod tx;
 
-pub use tx::{Effects, Halt, Notice, Step, Tx};
+pub use events::Notice;
+pub use tx::{Effects, Halt, Step, Tx};
 
 use crate::repository::Millis;
 

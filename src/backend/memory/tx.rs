@@ -10,8 +10,8 @@ use crate::backend::FEW_READY;
 use crate::error::Result;
 use crate::model::{ContextId, Contexts, State};
 use crate::repository::{
-    Content, ContextRow, ContextScan, Count, Lane, Millis, Mutation, OwnerId, Place, ReadTx, Row, Scan, Settings,
-    WriteTx,
+    Content, ContextRow, ContextScan, Count, Lane, LogEntry, LogPage, Millis, Mutation, OwnerId, Place, ReadTx, Row,
+    Scan, Settings, WriteTx,
 };
 use crate::sync::lock;
 
@@ -23,11 +23,12 @@ pub struct Transaction<'a, G> {
     tables: G,
     undo: Vec<Undo>,
     notified: BTreeSet<ContextId>,
+    has_logged: bool,
 }
 
 impl<'a, G: Deref<Target = Tables>> Transaction<'a, G> {
     pub fn new(repository: &'a InMemoryRepository, tables: G) -> Self {
-        Self { repository, tables, undo: Vec::new(), notified: BTreeSet::new() }
+        Self { repository, tables, undo: Vec::new(), notified: BTreeSet::new(), has_logged: false }
     }
 
     fn with_sequences<'s>(&'s self, sequences: impl Iterator<Item = u64> + 's) -> impl Iterator<Item = &'s Row> {
@@ -70,23 +71,33 @@ impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
         let rows: Box<dyn Iterator<Item = &Row>> = match scan {
             Scan::Sequences(sequences) => Box::new(self.with_sequences(sequences.iter().copied())),
             Scan::Uuid(uuid) => Box::new(self.with_sequences(tables.by_uuid.get(&uuid).copied().into_iter())),
-            Scan::Tier { contexts, state, priority, after, skip_paused } => {
+            Scan::Tier { contexts, state, priority, after, up_to, skip_paused } => {
                 let tiers =
                     if let Contexts::One(id) = contexts { tables.by_context.get(id) } else { Some(&tables.by_tier) };
                 let tier = tiers.and_then(|tiers| tiers.get(&(state, priority)));
-                let sequences = tier.into_iter().flat_map(move |tier| tier.range((Excluded(after), Unbounded)));
+                let ranks = tier.into_iter().flat_map(move |tier| tier.range((Excluded(after), Unbounded)));
+                let sequences = ranks.take_while(move |rank| rank.position <= up_to).map(|rank| rank.sequence);
                 let is_paused =
                     |id: &str| tables.contexts.get(id).is_some_and(|context| context.control.paused.is_some());
                 let is_wanted = move |row: &&Row| {
                     contexts.contains(&row.context) && !(skip_paused && is_paused(row.context.as_str()))
                 };
-                Box::new(self.with_sequences(sequences.copied()).filter(is_wanted))
+                Box::new(self.with_sequences(sequences).filter(is_wanted))
             }
             Scan::History { contexts, after } => {
                 let later = tables.rows.range((Excluded(after), Unbounded)).map(|(_, row)| row);
                 Box::new(later.filter(|row| !row.state.is_live() && contexts.contains(&row.context)))
             }
             Scan::Expiring(id, by) => Box::new(self.expiring(id, by)),
+            Scan::Scheduled(id, from) => {
+                let found = tables.by_due.range((id.cloned(), from, 0)..=(id.cloned(), Millis::MAX, u64::MAX));
+                Box::new(self.with_sequences(found.map(|&(.., sequence)| sequence)))
+            }
+            Scan::Coalescing(id, key) => {
+                let found =
+                    tables.by_coalescing_key.range((id.clone(), key.into(), 0)..=(id.clone(), key.into(), u64::MAX));
+                Box::new(self.with_sequences(found.map(|&(.., sequence)| sequence)))
+            }
             Scan::Prunable(before) => {
                 Box::new(self.with_sequences(tables.by_age.range(..=(before, u64::MAX)).map(|&(_, sequence)| sequence)))
             }
@@ -126,6 +137,12 @@ impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
         })
     }
 
+    fn log(&mut self, from: i64, limit: usize) -> Result<LogPage> {
+        let Tables { log, pruned_entries: pruned, .. } = &*self.tables;
+        let entries = log.range(log.partition_point(|entry| entry.id < from)..).take(limit).cloned().collect();
+        Ok(LogPage { pruned: *pruned, last: pruned + log.len() as i64, entries })
+    }
+
     fn owners(&mut self) -> Result<Vec<OwnerId>> {
         Ok(self.tables.owners.iter().copied().collect())
     }
@@ -136,8 +153,9 @@ impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
 }
 
 impl<G: DerefMut<Target = Tables>> Transaction<'_, G> {
-    pub fn commit(self) -> BTreeSet<ContextId> {
-        self.notified
+    /// Gives the contexts to tell of, and whether the log has grown.
+    pub fn commit(self) -> (BTreeSet<ContextId>, bool) {
+        (self.notified, self.has_logged)
     }
 
     pub fn roll_back(mut self) {
@@ -184,11 +202,15 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Transaction<'_, G> {
         if self.tables.by_uuid.contains_key(&row.uuid) {
             return Ok(None);
         }
-        let sequence = self.tables.last_sequence + 1;
-        self.set(sequence, |tables, last| std::mem::replace(&mut tables.last_sequence, last))?;
+        let sequence = self.skip_sequence()?;
         self.put_row(sequence, Some(Row { sequence, ..row.clone() }))?;
         self.put_content(sequence, content)?;
         self.apply(Mutation::Notify(&row.context)).map(|()| Some(sequence))
+    }
+
+    fn skip_sequence(&mut self) -> Result<u64> {
+        let sequence = self.tables.last_sequence + 1;
+        self.set(sequence, |tables, last| std::mem::replace(&mut tables.last_sequence, last)).map(|()| sequence)
     }
 
     fn apply(&mut self, mutation: Mutation<'_>) -> Result<()> {
@@ -204,6 +226,20 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Transaction<'_, G> {
             Mutation::Forget(id) => self.put_context(id, |_| None),
             Mutation::Notify(id) => {
                 self.notified.insert(id.clone());
+                Ok(())
+            }
+            Mutation::Log(at, events) => {
+                let id = self.tables.pruned_entries + self.tables.log.len() as i64 + 1;
+                self.tables.log.push_back(LogEntry { id, at, events: events.into() });
+                self.undo.push(Box::new(|tables| drop(tables.log.pop_back())));
+                self.has_logged = true;
+                Ok(())
+            }
+            Mutation::PruneLog(last) => {
+                while let Some(entry) = self.tables.log.pop_front_if(|entry| entry.id <= last) {
+                    self.set(entry.id, |tables, pruned| std::mem::replace(&mut tables.pruned_entries, pruned))?;
+                    self.undo.push(Box::new(|tables| tables.log.push_front(entry)));
+                }
                 Ok(())
             }
             Mutation::SetSettings(new) => {

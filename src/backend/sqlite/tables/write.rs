@@ -9,11 +9,11 @@ use std::ops::Deref;
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
-use super::{Fence, Transaction, changes};
+use super::{Fence, Transaction, changes, log};
 use crate::backend::sqlite::sql::{number, run};
 use crate::error::Result;
 use crate::model::{ContextId, time};
-use crate::repository::{Content, Control, Mutation, OwnerId, ReadTx, Row, Settings, WriteTx};
+use crate::repository::{Content, Control, Counts, Mutation, OwnerId, ReadTx, Row, Settings, Topic, WriteTx};
 
 const ERASE: &str = "DELETE FROM midturn_contents WHERE sequence = ?";
 
@@ -24,8 +24,8 @@ const SHORT_BYTES: usize = 512;
 pub struct Writing<'a> {
     pub connection: &'a mut Connection,
     pub fence: &'a mut Fence,
-    /// Whether other processes' waiters should be woken.
-    pub notifies: bool,
+    /// Whom to wake in other processes.
+    pub wakes: Option<Topic>,
 }
 
 impl Deref for Writing<'_> {
@@ -33,6 +33,15 @@ impl Deref for Writing<'_> {
 
     fn deref(&self) -> &Connection {
         self.connection
+    }
+}
+
+impl Transaction<'_, Writing<'_>> {
+    fn next_sequence(&mut self) -> Result<u64> {
+        if self.last_sequence.is_none() {
+            self.settings()?;
+        }
+        Ok(self.last_sequence.unwrap_or_default() + 1)
     }
 }
 
@@ -47,17 +56,16 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
     }
 
     fn insert(&mut self, row: &Row, content: &Content<'_>) -> Result<Option<u64>> {
-        if self.last_sequence.is_none() {
-            self.settings()?;
-        }
-        let sequence = self.last_sequence.unwrap_or_default() + 1;
+        let sequence = self.next_sequence()?;
         let sql = "INSERT OR FAIL INTO midturn_inputs (sequence, uuid, context_id, source, is_command, enqueued_at, \
-                   ttl_ms, priority, changed_at, expires_at, bytes, short_text, revision) \
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, -1) ON CONFLICT (uuid) DO NOTHING";
+                   ttl_ms, priority, changed_at, expires_at, bytes, short_text, author, coalescing_key, \
+                   detects_command, mode, due_at, revision) \
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, -1) ON CONFLICT (uuid) DO NOTHING";
         let mut buffer = Uuid::encode_buffer();
-        let values = (
+        let uuid = &*row.uuid.hyphenated().encode_lower(&mut buffer);
+        let values = params![
             sequence as i64,
-            &*row.uuid.hyphenated().encode_lower(&mut buffer),
+            uuid,
             row.context.as_str(),
             row.source.as_deref(),
             row.is_command,
@@ -68,16 +76,31 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
             row.expires_at,
             row.size,
             short_text(content),
-        );
+            row.author.as_deref(),
+            row.coalescing_key.as_deref(),
+            row.detects_command,
+            row.mode as u8,
+            row.due_at,
+        ];
         if run(&self.connection, sql, values)? == 0 {
             return Ok(None);
         }
-        (self.last_sequence, self.connection.notifies) = (Some(sequence), true);
+        (self.last_sequence, self.connection.wakes) = (Some(sequence), Some(Topic::Contexts));
         store_apart(&self.connection, sequence, content).map(|()| Some(sequence))
     }
 
+    fn skip_sequence(&mut self) -> Result<u64> {
+        let sequence = self.next_sequence()?;
+        run(&self.connection, "UPDATE midturn_settings SET deleted_sequence = ?", [sequence as i64])?;
+        Ok(*self.last_sequence.insert(sequence))
+    }
+
     fn apply(&mut self, mutation: Mutation<'_>) -> Result<()> {
-        self.connection.notifies |= matches!(mutation, Mutation::Notify(_));
+        self.connection.wakes = match mutation {
+            Mutation::Notify(_) => Some(Topic::Contexts),
+            Mutation::Log(..) => self.connection.wakes.or(Some(Topic::Log)),
+            _ => self.connection.wakes,
+        };
         let connection = &*self.connection;
         match mutation {
             Mutation::Update(row) => update(connection, row),
@@ -91,9 +114,11 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
                 run(connection, "DELETE FROM midturn_inputs WHERE sequence = ?", [row.sequence as i64])
             }
             Mutation::SetCounts(id, counts) => {
-                let sql = "INSERT OR FAIL INTO midturn_context_state (context_id, pending, claimed, next_expiry) \
-                           VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET pending = ?2, claimed = ?3, next_expiry = ?4";
-                run(connection, sql, (id.as_str(), counts.pending as i64, counts.claimed as i64, counts.next_expiry))
+                let sql = "INSERT OR FAIL INTO midturn_context_state (context_id, pending, claimed, next_expiry, \
+                           next_due) VALUES (?1, ?2, ?3, ?4, ?5) \
+                           ON CONFLICT DO UPDATE SET pending = ?2, claimed = ?3, next_expiry = ?4, next_due = ?5";
+                let Counts { pending, claimed, next_expiry, next_due } = counts;
+                run(connection, sql, (id.as_str(), pending as i64, claimed as i64, next_expiry, next_due))
             }
             Mutation::SetControl(id, control) => set_control(connection, id, control),
             Mutation::Forget(id) => {
@@ -102,6 +127,8 @@ impl WriteTx for Transaction<'_, Writing<'_>> {
                 run(connection, sql, [id.as_str()])
             }
             Mutation::Notify(id) => return changes::record(connection, id),
+            Mutation::Log(at, events) => log::append(connection, at, events),
+            Mutation::PruneLog(last) => log::prune(connection, last),
             Mutation::SetSettings(settings) => set_settings(connection, settings),
             Mutation::Recount => {
                 let sql = "INSERT INTO midturn_edited SELECT context_id FROM midturn_inputs \
@@ -135,9 +162,9 @@ fn store_apart(connection: &Connection, sequence: u64, content: &Content<'_>) ->
 fn update(connection: &Connection, row: &Row) -> Result<usize> {
     let sql = "UPDATE OR FAIL midturn_inputs SET priority = ?, state = ?, changed_at = ?, expires_at = ?, owner = ?, \
                token = ?, turn_id = ?, deliveries = ?, failures = ?, crashes = ?, failing_since = ?, retry_at = ?, \
-               bytes = ?, reason = ?, short_text = CASE WHEN ? THEN short_text END, revision = revision + 1 \
-               WHERE sequence = ?";
-    let values = (
+               bytes = ?, reason = ?, short_text = CASE WHEN ? THEN short_text END, revision = revision + 1, \
+               mode = ?, is_command = ?, due_at = ?, position = ? WHERE sequence = ?";
+    let values = params![
         row.priority as u8,
         row.state.name(),
         row.changed_at,
@@ -153,8 +180,12 @@ fn update(connection: &Connection, row: &Row) -> Result<usize> {
         row.size,
         row.reason.as_deref(),
         row.state.keeps_content(),
+        row.mode as u8,
+        row.is_command,
+        row.due_at,
+        row.position,
         row.sequence as i64,
-    );
+    ];
     if !row.state.keeps_content() {
         run(connection, ERASE, [row.sequence as i64])?;
     }
