@@ -1,0 +1,154 @@
+"""One turn, in any framework."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, ClassVar
+
+from .. import AsyncClaim, AsyncTurn, Duration, prompt
+from .._arguments import seconds
+from .._claim import describe
+from ._inbox import Inbox
+from ._transcript import STOPPED, Approval, Decision, Status, Transcript
+
+COMMANDS = APPROVE, DENY, CLEAR = "/approve", "/deny", "/clear"
+
+
+class Stopped(Exception):
+    """A person has ended the turn."""
+
+
+@dataclass(kw_only=True)
+class Adapter(ABC):
+    """A handler for `AsyncQueue.serve`. These are the keywords that every adapter takes."""
+
+    on_reply: Callable[[AsyncTurn, str], Awaitable[object]] | None = None
+    """Gets the answer once it is saved. After a crash or an error of its own it is called again for the same turn."""
+    on_stream: Callable[[AsyncTurn, Any], Awaitable[object]] | None = None
+    """Gets the framework's own stream events. What they show may not be saved yet."""
+    on_approval: Callable[[AsyncTurn, list[Any]], Awaitable[object]] | None = None
+    """Gets the framework's own requests when the turn begins to wait for /approve or /deny, and after a restart."""
+    approval_timeout: Duration = timedelta(hours=1)
+    """How long a turn waits for approval. The requests are then denied."""
+    language: prompt.Language = "english"
+    """The language of the markers in a merged message."""
+    attachment: Callable[[Any], Any] | None = None
+    """Makes one of the framework's content parts from an attachment. Without it, each must be one already."""
+    run_options: Callable[[AsyncTurn], Mapping[str, Any]] | None = None
+    """Gives more keywords for the framework's run, such as its context or limits."""
+
+    _permanent_errors: ClassVar[tuple[type[Exception], ...]]
+    """The limits and refusals that a retry would only defeat."""
+
+    def __post_init__(self) -> None:
+        seconds("approval_timeout", self.approval_timeout)
+        prompt.guidance(self.language)
+
+    @abstractmethod
+    def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> Transcript:
+        """The transcript of the turn's context."""
+
+    @abstractmethod
+    def _content_part(self, value: Any) -> Any:
+        """Gives a value as a content part, or raises `ValueError`."""
+
+    def _convert(self, value: Any) -> Any:
+        return self._content_part(self.attachment(value) if self.attachment else value)
+
+    async def __call__(self, turn: AsyncTurn) -> None:
+        """Runs one turn. An error of the model or of a tool is raised, so that the turn fails and is tried again."""
+        command = turn.take_seed() if turn.is_command else None
+        inbox = Inbox(turn, self.language, self._convert)
+        transcript = self._open(turn, inbox, dict(self.run_options(turn)) if self.run_options else {})
+        if command is not None:
+            return await _run_command(command, transcript)
+        try:
+            await self._answer(turn, inbox, transcript)
+        except Exception as error:
+            if not isinstance(error, (Stopped, *self._permanent_errors)):
+                raise
+            await transcript.close()
+            await inbox.skip((await transcript.load()).uuids)
+            if not isinstance(error, Stopped):
+                await turn.abandon(describe(error))
+
+    async def _answer(self, turn: AsyncTurn, inbox: Inbox, transcript: Transcript) -> None:
+        status = await transcript.load()
+        await inbox.skip(status.uuids)
+        # `turn.is_resumed` cannot tell whose work was cut: this turn may have died while it closed the one before.
+        if status.turn == turn.id:
+            await self._complete(turn, inbox, transcript, status)
+        elif status.is_cut:
+            await transcript.close()
+        if seed := await inbox.seed():
+            await transcript.add(seed)
+            await inbox.ack()
+            await self._complete(turn, inbox, transcript, Status(is_cut=True))
+
+    async def _complete(self, turn: AsyncTurn, inbox: Inbox, transcript: Transcript, status: Status) -> None:
+        must_run, is_resuming = status.is_cut, True
+        while must_run:
+            decision = await self._decide(turn, status.approval, is_resuming) if status.approval else None
+            await _unless_stopped(turn, transcript.run(decision))
+            status = await transcript.load()
+            await inbox.skip(status.uuids)
+            must_run, is_resuming = status.approval is not None, False
+        if self.on_reply and status.reply and status.reply != STOPPED:
+            await self.on_reply(turn, status.reply)
+
+    async def _decide(self, turn: AsyncTurn, approval: Approval, is_resuming: bool) -> Decision:
+        # A decision that waits already, as after a double click, is not about this request. The exception is one that
+        # was sent after an earlier attempt at the turn had made the request.
+        while command := await turn.wait_for_command(COMMANDS, 0):
+            decision = await _take_decision(command)
+            if is_resuming and command[0].enqueued_at > approval.since:
+                return decision
+        if self.on_approval:
+            await self.on_approval(turn, approval.requests)
+        if command := await turn.wait_for_command(COMMANDS, self.approval_timeout):
+            return await _take_decision(command)
+        if await turn.check_signal() == "stopped":
+            raise Stopped
+        return Decision(False, "Nobody answered in time.")
+
+
+async def _take_decision(command: AsyncClaim) -> Decision:
+    name, note = _parse(command)
+    if name == CLEAR:
+        await command.release()
+        raise Stopped
+    # Acked before it is applied, a decision may have to be asked for twice, but can never answer two requests.
+    await command.ack()
+    return Decision(name == APPROVE, note)
+
+
+def _parse(command: AsyncClaim) -> tuple[str, str]:
+    """Splits "/Deny@my_bot too risky" into "/deny" and "too risky"."""
+    return f"/{command[0].command_name}".lower(), "".join(command[0].text.split(maxsplit=1)[1:]).strip()
+
+
+async def _run_command(command: AsyncClaim, transcript: Transcript) -> None:
+    name, _ = _parse(command)
+    if name not in COMMANDS:
+        return await command.abandon(f"it is a command, but none of {APPROVE}, {DENY} and {CLEAR}")
+    # Clearing twice does no harm, so the ack comes last. A decision that no turn waits for has nothing to do.
+    if name == CLEAR:
+        await transcript.clear()
+    await command.ack()
+
+
+async def _unless_stopped(turn: AsyncTurn, run: Coroutine[Any, Any, None]) -> None:
+    """Awaits a run, or cancels it at Stop. Either way it has ended when this returns."""
+    running, stop = asyncio.create_task(run), asyncio.ensure_future(turn.wait_for_stop())
+    try:
+        done, _ = await asyncio.wait([running, stop], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        running.cancel()
+        stop.cancel()
+        await asyncio.gather(running, stop, return_exceptions=True)
+    if running in done:
+        return running.result()
+    stop.result()
+    raise Stopped

@@ -1,0 +1,76 @@
+"""What the shared turn needs from a framework."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Protocol
+
+STOPPED = "[stopped]"
+"""The assistant's message that closes a turn which has no answer, so that the next turn does not take it up again."""
+
+UNFINISHED = "This call was interrupted. It may or may not have taken effect."
+"""The result of a tool call that has none of its own."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A person's answer to a request for approval."""
+
+    is_approved: bool
+    note: str = ""
+    """What followed the command, as in "/deny too risky"."""
+
+    @property
+    def refusal(self) -> str:
+        """What the model is told of a call that was denied."""
+        return f"This call was denied, and did not run. {self.note}".strip()
+
+
+@dataclass(frozen=True)
+class Message:
+    """Inputs as one user message."""
+
+    text: str
+    attachments: list[Any]
+    """Content parts, in the framework's form."""
+    uuids: list[str]
+
+
+@dataclass(frozen=True)
+class Approval:
+    """The requests that a run has paused for."""
+
+    requests: list[Any]
+    since: datetime
+
+
+@dataclass(frozen=True)
+class Status:
+    """How a saved transcript ends."""
+
+    uuids: frozenset[str] = frozenset()
+    """The inputs that it has."""
+    turn: str | None = None
+    """The id of the turn that it ends in."""
+    is_cut: bool = False
+    """Whether that turn has work left."""
+    approval: Approval | None = None
+    reply: str | None = None
+
+
+class Transcript(Protocol):
+    """One context's history in a framework's store, for the span of one turn."""
+
+    async def load(self) -> Status:
+        """Reads what is saved."""
+
+    async def add(self, seed: Message) -> None:
+        """Saves a seed, with its uuids and the turn's id."""
+
+    async def run(self, decision: Decision | None) -> None:
+        """Goes on from what is saved until the agent answers or needs approval, and steers at each boundary."""
+
+    async def close(self) -> None:
+        """Ends a cut transcript with a result for each open tool call, and `STOPPED`. It is safe to repeat."""
+
+    async def clear(self) -> None:
+        """Deletes the history."""
