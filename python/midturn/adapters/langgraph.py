@@ -1,0 +1,190 @@
+"""Runs turns in a LangGraph graph, such as one from LangChain's `create_agent`."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, cast
+
+from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
+from langchain_core.runnables.config import RunnableConfig, merge_configs
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.errors import GraphRecursionError
+from langgraph.graph import END, START
+from langgraph.pregel import Pregel
+from langgraph.runtime import Runtime
+from langgraph.types import Command, StateSnapshot
+
+from .. import AsyncTurn, InvalidError
+from ._adapter import Adapter
+from ._inbox import Inbox
+from ._transcript import STOPPED, UNFINISHED, Approval, Decision, Message, Status
+
+__all__ = ["LangGraphAdapter", "resume_value", "steer"]
+
+_UUIDS, _TURN = "midturn_uuids", "midturn_turn"
+_running: ContextVar["_Thread | None"] = ContextVar("midturn_thread", default=None)
+
+
+async def steer(state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
+    """A node that adds the input which has arrived during the turn. Put it between the tools and the model.
+
+    It does nothing outside an adapter's run, and nothing in a subgraph, whose messages a Stop would discard.
+    """
+    thread, task = _running.get(), runtime.execution_info
+    if thread is None or task is None or not thread.is_top_level(task.thread_id, task.checkpoint_ns):
+        return {}
+    messages = convert_to_messages(state["messages"] if isinstance(state, dict) else state.messages)
+    if _open_calls(messages) or (messages and isinstance(messages[-1], HumanMessage)):
+        return {}
+    steering = await thread.inbox.steer()
+    return {"messages": [_human(steering)]} if steering else {}
+
+
+def resume_value(request: Any, decision: Decision) -> Any:
+    """What an `interrupt` returns: a decision for `HumanInTheLoopMiddleware`, and otherwise True or False."""
+    verdict = {"type": "approve"} if decision.is_approved else {"type": "reject", "message": decision.refusal}
+    match request:
+        case {"action_requests": actions}:
+            return {"decisions": [verdict] * len(actions)}
+        case {"type": "tool_approval"}:
+            return verdict
+    return decision.is_approved
+
+
+@dataclass
+class LangGraphAdapter(Adapter):
+    """Runs each turn in the graph's thread of the same name as its context.
+
+    The graph needs an async checkpointer and a `messages` channel. `run_options` are keywords of `astream`.
+    """
+
+    graph: Pregel[Any, Any, Any, Any]
+    resume: Callable[[Any, Decision], Any] = field(default=resume_value, kw_only=True)
+    """Makes what an `interrupt` returns, from its value and the person's decision."""
+
+    _permanent_errors = (GraphRecursionError,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.graph.checkpointer, BaseCheckpointSaver):
+            raise InvalidError("the graph has no checkpointer, so it could save no input")
+        if "messages" not in self.graph.channels:
+            raise InvalidError("the graph's state has no `messages`, so it could take no input")
+        if self.graph.interrupt_before_nodes or self.graph.interrupt_after_nodes:
+            raise InvalidError("a static breakpoint looks like a crash, and would be passed; use `interrupt()`")
+
+    def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> "_Thread":
+        return _Thread(self, turn, inbox, options)
+
+    def _content_part(self, value: Any) -> Any:
+        if not (isinstance(value, dict) and isinstance(value.get("type"), str)):
+            raise ValueError('it is not a LangChain content block, which is an object with a "type"')
+        return value
+
+
+class _Thread:
+    def __init__(self, adapter: LangGraphAdapter, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> None:
+        self.inbox = inbox
+        self._adapter, self._graph, self._turn = adapter, adapter.graph, turn
+        self._config = merge_configs(options.pop("config", None), {"configurable": {"thread_id": turn.context}})
+        # LangGraph copies this metadata into each checkpoint, where trimming the messages cannot remove it.
+        self._marked = merge_configs(self._config, {"metadata": {_TURN: turn.id}})
+        self._options = {"stream_mode": "messages" if adapter.on_stream else "updates", **options, "durability": "sync"}
+
+    def is_top_level(self, thread_id: str | None, namespace: str) -> bool:
+        return thread_id == self._turn.context and "|" not in namespace
+
+    async def load(self) -> Status:
+        # The state includes the pending writes of finished tasks. They count as saved: `run` and `close` keep them.
+        state = await self._graph.aget_state(self._config)
+        messages = _messages(state)
+        approval = None
+        if state.interrupts and state.created_at:
+            approval = Approval([each.value for each in state.interrupts], datetime.fromisoformat(state.created_at))
+        return Status(
+            uuids=frozenset(uuid for message in messages for uuid in message.response_metadata.get(_UUIDS, ())),
+            turn=cast(str | None, (state.metadata or {}).get(_TURN)),
+            is_cut=bool(state.tasks or _open_calls(messages)),
+            approval=approval,
+            reply=str(messages[-1].text) if messages and not isinstance(messages[-1], HumanMessage) else None,
+        )
+
+    async def add(self, seed: Message) -> None:
+        await self._graph.aupdate_state(self._marked, {"messages": [_human(seed)]}, as_node=START)
+
+    async def run(self, decision: Decision | None) -> None:
+        command: Command[Any] | None = None
+        if decision:
+            interrupts = (await self._graph.aget_state(self._config)).interrupts
+            command = Command(resume={each.id: self._adapter.resume(each.value, decision) for each in interrupts})
+        _running.set(self)
+        config: RunnableConfig = merge_configs(self._marked, {"callbacks": [_AckAtNextStep(self)]})
+        async with aclosing(cast(Any, self._graph).astream(command, config, **self._options)) as stream:
+            async for event in stream:
+                if self._adapter.on_stream:
+                    await self._adapter.on_stream(self._turn, event)
+
+    async def close(self) -> None:
+        state = await self._graph.aget_state(self._config)
+        if len(state.next) < len(state.tasks):
+            # Only an update as END keeps what the finished tasks of a cut step wrote.
+            await self._graph.aupdate_state(self._config, None, as_node=END)
+        messages = _messages(state)
+        results = [ToolMessage(UNFINISHED, tool_call_id=call, status="error") for call in _open_calls(messages)]
+        if results or (state.tasks and messages and not isinstance(messages[-1], AIMessage)):
+            await self._graph.aupdate_state(self._config, {"messages": [*results, AIMessage(STOPPED)]}, as_node=START)
+        await self._graph.aupdate_state(self._config, None, as_node=END)
+
+    async def clear(self) -> None:
+        await cast(BaseCheckpointSaver[Any], self._graph.checkpointer).adelete_thread(self._turn.context)
+
+
+class _AckAtNextStep(AsyncCallbackHandler):
+    """Acks steering on entry to the next step, which "sync" durability starts only after the checkpoint.
+
+    No node of that step has run yet, so none can have trimmed the message, and its uuids, before the ack.
+    """
+
+    raise_error = run_inline = True
+    ignore_llm = ignore_chat_model = True
+
+    def __init__(self, thread: _Thread) -> None:
+        self._thread = thread
+        self._step: int | None = None
+        self._lock = asyncio.Lock()
+
+    async def on_chain_start(self, *args: Any, metadata: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        match metadata:
+            case {"langgraph_step": step, "langgraph_checkpoint_ns": namespace} if "|" not in namespace:
+                async with self._lock:
+                    if self._step is None or step > self._step:
+                        await self._thread.inbox.ack()
+                        self._step = step
+
+
+def _human(message: Message) -> HumanMessage:
+    text = [{"type": "text", "text": message.text}] if message.text else []
+    content: Any = [*text, *message.attachments] if message.attachments else message.text
+    return HumanMessage(content, response_metadata={_UUIDS: message.uuids})
+
+
+def _messages(state: StateSnapshot) -> list[BaseMessage]:
+    return convert_to_messages(state.values.get("messages", ()))
+
+
+def _open_calls(messages: Sequence[BaseMessage]) -> list[str]:
+    """The ids of the last tool calls, if they have no result."""
+    answered = set()
+    for message in reversed(messages):
+        if isinstance(message, ToolMessage):
+            answered.add(message.tool_call_id)
+        elif isinstance(message, AIMessage):
+            ids = [call["id"] for call in message.tool_calls] + [call["id"] for call in message.invalid_tool_calls]
+            return [call for call in ids if call and call not in answered]
+        else:
+            break
+    return []
