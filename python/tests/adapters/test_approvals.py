@@ -1,0 +1,101 @@
+"""What every adapter does while a tool call waits for approval."""
+
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+import midturn
+from midturn.adapters import STOPPED
+
+from .langgraph_rig import StateGraphRig
+from .rig import CHAT, Rig
+
+pytestmark = pytest.mark.anyio
+
+
+def answer_with(rig: Rig, *answers: list[str]) -> None:
+    """At each request for approval, sends the next list of texts in one commit."""
+    remaining = list(answers)
+
+    async def send() -> None:
+        await rig.queue.enqueue_all(midturn.Input(CHAT, text, command="detect") for text in remaining.pop(0))
+
+    rig.hooks["approval"] = send
+
+
+async def test_approve_runs_the_tool_and_messages_of_the_wait_follow_its_result(rig: Rig) -> None:
+    answer_with(rig, ["#2", "/approve"])
+    await rig.say("#1 {risky}")
+    await rig.serve()
+    assert await rig.summary() == ["user #1", "risky done", "user #2", "answer #1 #2"]
+    assert [("risky" in line) for line in rig.notes("approvals")] == [True]
+
+
+async def test_deny_tells_the_model_why_and_other_calls_still_run(rig: Rig) -> None:
+    answer_with(rig, ["/Deny@my_bot too costly"])
+    await rig.say("#1 {a risky}")
+    await rig.serve()
+    _, *results, answer = await rig.summary()
+    assert (len(results), answer, set(rig.notes("tools"))) == (2, "answer #1", {"a"})
+    # A bare `interrupt` returns only False.
+    assert ("denied" if type(rig) is StateGraphRig else "too costly") in str(results)
+
+
+async def test_a_double_click_does_not_approve_the_next_request(rig: Rig) -> None:
+    answer_with(rig, ["/approve", "/approve"], ["/deny"])
+    await rig.say("#1 {risky1} {risky2}")
+    await rig.serve()
+    assert (await rig.summary())[-1] == "answer #1"
+    assert rig.notes("tools") == ["risky1"]
+
+
+async def test_a_request_that_nobody_answers_is_denied(rig: Rig) -> None:
+    rig.options["approval_timeout"] = 0
+    await rig.say("#1 {risky}")
+    await rig.serve()
+    assert (await rig.summary())[-1] == "answer #1"
+    assert rig.notes("tools") == []
+
+
+async def test_stop_ends_the_wait_and_answers_the_call(rig: Rig) -> None:
+    rig.hooks["approval"] = lambda: rig.queue.interrupt(CHAT)
+    await rig.say("#1 {a risky}")
+    await rig.serve()
+    assert (await rig.summary())[-1] == STOPPED
+    await rig.say("/approve")
+    await rig.say("#2")
+    await rig.serve()
+    assert (await rig.summary())[-2:] == ["user #2", "answer #2"]
+    assert "risky" not in rig.notes("tools")
+
+
+async def test_clear_ends_the_wait(rig: Rig) -> None:
+    answer_with(rig, ["/clear", "#2"])
+    await rig.say("#1 {risky}")
+    await rig.serve()
+    assert await rig.summary() == ["user #2", "answer #2"]
+
+
+@pytest.mark.parametrize("is_about_the_request", [True, False])
+async def test_a_decision_that_waits_at_a_restart_counts_if_it_followed_the_request(
+    rig: Rig, is_about_the_request: bool
+) -> None:
+    async def shut_down() -> None:
+        server.stop()
+
+    start = datetime.now(timezone.utc)
+    rig.hooks["approval"] = shut_down
+    await rig.say("#1 {risky}")
+    async with rig.handler() as handle:
+        server = rig.queue.serve(handle, CHAT, grace=0)
+        await server.run()
+    rig.hooks.clear()
+    await rig.say("#2")
+    await rig.say(
+        "/approve", enqueued_at=datetime.now(timezone.utc) + timedelta(seconds=1) if is_about_the_request else start
+    )
+    rig.options["approval_timeout"] = 0
+    await rig.serve()
+    assert (await rig.summary())[-2:] == ["user #2", "answer #1 #2"]
+    assert (rig.notes("tools"), len(rig.notes("approvals"))) == ((["risky"], 1) if is_about_the_request else ([], 2))
+    assert len(rig.requests) == 2
