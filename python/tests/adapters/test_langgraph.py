@@ -1,0 +1,115 @@
+"""What is particular to LangGraph."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, before_model
+from langchain_core.messages import HumanMessage, RemoveMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from typing_extensions import TypedDict
+
+import midturn
+from midturn.adapters import STOPPED
+from midturn.adapters._transcript import UNFINISHED
+from midturn.adapters.langchain import SteeringMiddleware
+from midturn.adapters.langgraph import LangGraphAdapter
+
+from .langgraph_rig import CreateAgentRig, ScriptedModel, StateGraphRig
+from .test_approvals import answer_with
+from .test_kills import kills, steer_once
+
+pytestmark = pytest.mark.anyio
+
+
+class SummarisingRig(CreateAgentRig):
+    def middleware(self) -> list[Any]:
+        @before_model
+        async def summarise(state: Any, runtime: Any) -> dict[str, Any] | None:
+            """Replaces the history, steering and uuids included, with one message."""
+            if len(state["messages"]) == 1:
+                return None
+            said = " ".join(message.text for message in state["messages"] if isinstance(message, HumanMessage))
+            return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), HumanMessage(said.replace("{b}", ""))]}
+
+        return [SteeringMiddleware(), summarise]
+
+
+async def test_trimming_that_drops_the_uuids_repeats_no_input_after_a_kill(tmp_path: Path) -> None:
+    async for rig in kills(SummarisingRig, tmp_path, steer_once, "#1 {b}"):
+        steer_once(rig)
+        await rig.serve()
+        assert await rig.summary() == ["user #1 #2", "answer #1 #2"]
+
+
+async def test_stop_keeps_the_result_of_a_parallel_tool_that_had_finished(tmp_path: Path) -> None:
+    async def note_write() -> None:
+        if "tool a done" in rig.steps:
+            is_saved.set()
+
+    async def stop_once_a_is_saved() -> None:
+        await is_saved.wait()
+        await rig.stop()
+
+    async def start_a() -> None:
+        rig.hooks["after writes"] = note_write
+
+    rig, is_saved = CreateAgentRig(tmp_path), asyncio.Event()
+    rig.hooks.update({"tool a": start_a, "tool b": stop_once_a_is_saved})
+    async with rig.queue:
+        await rig.say("#1 {a b}")
+        await rig.serve()
+        assert await rig.summary() == ["user #1", "a done", UNFINISHED, STOPPED]
+
+
+async def test_approvals_for_each_call(tmp_path: Path) -> None:
+    class PerCallRig(CreateAgentRig):
+        def middleware(self) -> list[Any]:
+            return [HumanInTheLoopMiddleware({"risky": True}, interrupt_mode="per_call")]
+
+    rig = PerCallRig(tmp_path)
+    answer_with(rig, ["/approve"], ["/deny"])
+    async with rig.queue:
+        await rig.say("#1 {risky1 risky2} {risky3}")
+        await rig.serve()
+        assert (await rig.summary())[-1] == "answer #1"
+        assert sorted(rig.notes("tools")) == ["risky1", "risky2"]
+
+
+async def test_a_sub_agent_does_not_take_the_persons_input(tmp_path: Path) -> None:
+    async def delegate() -> None:
+        await rig.say("#2")
+        model, tools = ScriptedModel(script=rig.model), rig.tools(interrupts=False)
+        await create_agent(model, tools, middleware=[SteeringMiddleware()]).ainvoke({"messages": [HumanMessage("{b}")]})
+
+    rig = CreateAgentRig(tmp_path)
+    rig.hooks["tool a"] = delegate
+    async with rig.queue:
+        await rig.say("#1 {a}")
+        await rig.serve()
+        assert await rig.summary() == ["user #1", "a done", "user #2", "answer #1 #2"]
+
+
+async def test_the_graph_still_runs_without_the_adapter(tmp_path: Path) -> None:
+    state = await StateGraphRig(tmp_path).builder().compile().ainvoke({"messages": [HumanMessage("#1 {a}")]})
+    assert state["messages"][-1].text == "answer #1"
+
+
+def test_a_graph_that_could_lose_input_or_skip_an_approval_is_refused() -> None:
+    class Counter(TypedDict):
+        count: int
+
+    def build(state: Any) -> StateGraph[Any]:
+        return StateGraph(state).add_node("idle", lambda state: None).add_edge(START, "idle")
+
+    for cause, graph in {
+        "checkpointer": build(MessagesState).compile(),
+        "messages": build(Counter).compile(InMemorySaver()),
+        "breakpoint": build(MessagesState).compile(InMemorySaver(), interrupt_before=["idle"]),
+    }.items():
+        with pytest.raises(midturn.InvalidError, match=cause):
+            LangGraphAdapter(graph)
