@@ -6,6 +6,7 @@ Start at `Queue`, or at its twin `AsyncQueue`. `Queue.serve` runs one turn at a 
 from . import prompt
 from ._arguments import ALL, Duration
 from ._claim import AsyncClaim, Claim
+from ._clock import ManualClock
 from ._errors import (
     BusyError,
     ClaimLostError,
@@ -33,7 +34,7 @@ from ._errors import (
 )
 from ._input import Input, InputOptions, Mode, Priority
 from ._metrics import LoggingListener, Metrics
-from ._native import ManualClock, __version__
+from ._native import __version__
 from ._queue import AsyncQueue, Queue
 from ._serve import AsyncServer, Server
 from ._transaction import AsyncTransaction, Transaction

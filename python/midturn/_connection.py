@@ -15,6 +15,7 @@ from . import _arguments as arguments
 from . import _native, _values
 from ._arguments import Duration
 from ._claim import Scope
+from ._clock import ManualClock
 from ._errors import ClosedError, InvalidError
 from ._metrics import LoggingListener
 from ._turn import TurnOptions, native_options
@@ -47,7 +48,7 @@ class Connection(Scope):
         durability: Literal["power-safe", "relaxed"] | None = None,
         busy_timeout: Duration | None = None,
         reap_every: Duration | None = 1,
-        clock: _native.ManualClock | None = None,
+        clock: ManualClock | None = None,
     ) -> None:
         """Opens a queue.
 
@@ -61,7 +62,7 @@ class Connection(Scope):
             reap_every: The pause between passes of the background reaper. None turns it off.
             clock: A `ManualClock` for tests. Time-outs still run on real time.
         """
-        if clock is not None and not isinstance(clock, _native.ManualClock):
+        if clock is not None and not isinstance(clock, ManualClock):
             raise arguments.wrong_type("clock", "a midturn.ManualClock", clock)
         is_file = not (isinstance(location, str) and (location == ":memory:" or "://" in location))
         self._location = path("location", location) if is_file else str(location)
@@ -73,7 +74,7 @@ class Connection(Scope):
             durability,
             arguments.optional_seconds("busy_timeout", busy_timeout),
             arguments.optional_seconds("reap_every", reap_every),
-            clock,
+            None if clock is None else clock._native,
         )
         self._listeners: list[tuple[Listener, _native.Listener]] = []
         self._native = _native.Queue(self._settings)

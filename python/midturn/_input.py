@@ -157,7 +157,7 @@ class Input:
 
     @property
     def command_name(self) -> str | None:
-        """The name of the command, if it is one."""
+        """The name of its command: "model" for "/model fast"."""
         return self._native.command_name
 
     @property

@@ -1,7 +1,6 @@
 """The native module. It takes and gives plain values: seconds, milliseconds since 1970, uuids as ints, and tuples."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
 from types import GenericAlias
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, final
 
@@ -30,12 +29,10 @@ class Wakeups:
 
 @final
 class ManualClock:
-    """A clock for tests, which moves only when told to. Moving it wakes nobody."""
-
     def __new__(cls) -> Self: ...
-    def now(self) -> datetime: ...
-    def advance(self, span: timedelta | float) -> None: ...
-    def rewind(self, span: timedelta | float) -> None: ...
+    def now(self) -> int: ...
+    def advance(self, seconds: float) -> None: ...
+    def rewind(self, seconds: float) -> None: ...
 
 @final
 class Contexts:

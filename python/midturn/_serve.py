@@ -10,6 +10,7 @@ import asyncio
 import contextvars
 import inspect
 import logging
+import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from . import _event_loop, _native
 from ._claim import describe
-from ._errors import InvalidError, TurnLostError
+from ._errors import TurnLostError
 from ._turn import AsyncTurn, Turn
 from ._twins import Coro, block, complete
 
@@ -31,7 +32,6 @@ class BaseServer:
     def __init__(self, native: _native.Server, open_queue: Callable[[], Coro[_native.Queue]]) -> None:
         self._native = native
         self._open_queue = open_queue
-        self._has_started = False
 
     def stop(self) -> None:
         """Begins the shutdown, and returns at once. Any thread or signal handler may call it.
@@ -41,10 +41,8 @@ class BaseServer:
         self._native.stop()
 
     async def _start(self) -> None:
-        if self._has_started:
-            raise InvalidError("a server runs once; call serve again for another")
-        self._has_started = True
         self._native.start(await self._open_queue())
+        self._process = os.getpid()
 
     def _report(self, job: _native.Job, error: BaseException) -> None:
         # Losing the turn is how a handler that outlasts the shutdown finds out.
@@ -79,8 +77,10 @@ class Server(BaseServer):
         return self
 
     def __exit__(self, *outcome: object) -> None:
-        self.stop()
-        self.wait()
+        # A forked child that leaves the block has no server to wait for.
+        if self._process == os.getpid():
+            self.stop()
+            self.wait()
 
     def _dispatch(self) -> None:
         try:
