@@ -76,11 +76,6 @@ pub fn costs() {
     row("`enqueue`", side_by_side([&|| enqueue(&queue), &|| by_hand(enqueue), &async_enqueue]));
 }
 
-fn latencies(name: &str, mut samples: Vec<Duration>) {
-    let count = samples.len().to_string();
-    row(name, [count].into_iter().chain([0.5, 0.99, 1.0].map(|rank| show(percentile(&mut samples, rank)))));
-}
-
 pub fn reaping() {
     header("While 100,000 inputs expire", ["enqueues", "median", "p99", "maximum"]);
     for (name, is_elsewhere) in [("reaper in this process", false), ("`midturn reap` in another", true)] {
@@ -98,22 +93,12 @@ pub fn reaping() {
 }
 
 pub fn idle() {
-    // The first number of a thread's schedstat is its nanoseconds on a processor.
-    let busy = || -> u64 {
-        let threads = std::fs::read_dir("/proc/self/task").unwrap();
-        let nanos = |thread: std::fs::DirEntry| {
-            std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-        };
-        threads.flatten().filter_map(nanos).sum()
-    };
     let queue = MessageQueueManager::open(file(DEEP)).unwrap();
     let wait = |seconds| {
         queue.wait_and_claim(&Filter::context(&context(1)), Priority::Next, Duration::from_secs(seconds)).unwrap()
     };
     drop(wait(3));
-    let before = busy();
-    drop(wait(20));
-    println!("An idle waiter and the reaper use {:.3}% of a core.", (busy() - before) as f64 / 20e9 * 100.0);
+    println!("An idle waiter and the reaper use {:.3}% of a core.", cpu_share(|| drop(wait(20))));
 }
 
 /// One of the writing processes: prints the nanoseconds that each enqueue took.

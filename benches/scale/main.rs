@@ -5,18 +5,21 @@
 
 mod bulk;
 mod calls;
+mod chat;
 mod commands;
 mod flat;
 mod postgres;
 mod serving;
 mod support;
 
-const SECTIONS: [(&str, fn()); 10] = [
+const SECTIONS: [(&str, fn()); 12] = [
     ("calls", calls::on_each_file),
     ("commands", commands::on_each_file),
     ("texts", bulk::text_sizes),
     ("bulk", bulk::throughput),
     ("flat", flat::costs),
+    ("chat", chat::costs),
+    ("delays", chat::delays),
     ("serving", serving::overhead),
     ("reaping", flat::reaping),
     ("idle", flat::idle),
@@ -26,10 +29,10 @@ const SECTIONS: [(&str, fn()); 10] = [
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let [role, file] = &arguments[..]
-        && role == "writer"
-    {
-        return flat::writer(file.as_ref());
+    match &arguments[..] {
+        [role, file] if role == "writer" => return flat::writer(file.as_ref()),
+        [role, location] if role == "follower" => return chat::follower(location),
+        _ => {}
     }
     for (name, section) in SECTIONS {
         if arguments.iter().any(|argument| argument == name) || (arguments.is_empty() && name != "postgres") {

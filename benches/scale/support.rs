@@ -101,6 +101,22 @@ pub fn row(name: &str, cells: impl IntoIterator<Item = String>) {
     println!("| {name} | {} |", Vec::from_iter(cells).join(" | "));
 }
 
+pub fn latencies(name: &str, mut samples: Vec<Duration>) {
+    let count = samples.len().to_string();
+    row(name, [count].into_iter().chain([0.5, 0.99, 1.0].map(|rank| show(percentile(&mut samples, rank)))));
+}
+
+/// The percentage of a core that this process uses during `work`.
+pub fn cpu_share(work: impl FnOnce()) -> f64 {
+    // The first number of a thread's schedstat is its nanoseconds on a processor.
+    let nanos = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    };
+    let busy = || std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(nanos).sum::<u64>();
+    let (before, (time, ())) = (busy(), timed(work));
+    busy().saturating_sub(before) as f64 / time.as_nanos() as f64 * 100.0
+}
+
 /// The program, with its output thrown away.
 pub fn program(file: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_midturn"));
