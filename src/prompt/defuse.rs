@@ -41,11 +41,13 @@ impl Defuser {
                 push_reference(out, first);
                 copied = indent + first.len_utf8();
             }
-            for (at, _) in line.match_indices('<').filter(|(at, _)| is_own_tag(&rest[at + 1..])) {
+            for (at, bracket) in
+                line.match_indices(['<', '＜']).filter(|(at, bracket)| is_own_tag(&rest[at + bracket.len()..]))
+            {
                 if at >= copied {
                     *out += &line[copied..at];
-                    push_reference(out, '<');
-                    copied = at + 1;
+                    bracket.chars().for_each(|c| push_reference(out, c));
+                    copied = at + bracket.len();
                 }
             }
             *out += &line[copied..];
@@ -55,23 +57,22 @@ impl Defuser {
 
     fn is_forged(&self, line: &str) -> bool {
         let starts_with = |start: &String| shape(line).take(start.chars().count()).eq(start.chars());
-        (line.starts_with('[') && self.starts.iter().any(starts_with))
+        (line.starts_with(['[', '［']) && self.starts.iter().any(starts_with))
             || self.lines.iter().any(|marker| shape(line).eq(marker.chars()))
     }
 }
 
 /// Whether the text after a `<` opens or closes a wrapper, in any letter case.
 fn is_own_tag(after: &str) -> bool {
-    let name = after.trim_start_matches(|c| c == '/' || is_blank(c)).chars().filter(|&c| !is_invisible(c));
-    let name = name.take_while(|&c| c.is_alphanumeric() || c == '-' || c == '_').map(|c| c.to_ascii_lowercase());
+    let name = after.trim_start_matches(|c| plain(c) == '/' || is_blank(c)).chars().filter(|&c| !is_invisible(c));
+    let name = name.map(plain).take_while(|&c| c.is_alphanumeric() || c == '-' || c == '_');
     TAGS.iter().any(|tag| name.clone().eq(tag.chars()))
 }
 
 /// A line without what a reader would overlook: blanks, letter case and the value of each number.
 fn shape(line: &str) -> impl Iterator<Item = char> {
     let mut was_digit = false;
-    let visible =
-        line.chars().filter(|&c| !is_blank(c)).map(|c| if c.is_numeric() { '0' } else { c.to_ascii_lowercase() });
+    let visible = line.chars().filter(|&c| !is_blank(c)).map(|c| if c.is_numeric() { '0' } else { plain(c) });
     visible.filter(move |&c| !(std::mem::replace(&mut was_digit, c == '0') && c == '0'))
 }
 
@@ -79,8 +80,19 @@ fn is_blank(c: char) -> bool {
     c.is_whitespace() || is_invisible(c)
 }
 
+/// Control characters, and Unicode's default ignorable code points.
 fn is_invisible(c: char) -> bool {
-    matches!(c, '\0' | '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+    (c.is_control() && !c.is_whitespace())
+        || matches!(u32::from(c), 0xad | 0x34f | 0x61c | 0x115f | 0x1160 | 0x17b4 | 0x17b5 | 0x180b..=0x180f)
+        || matches!(u32::from(c), 0x200b..=0x200f | 0x202a..=0x202e | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0f)
+        || matches!(u32::from(c), 0xfeff | 0xffa0 | 0xfff0..=0xfff8 | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a)
+        || matches!(u32::from(c), 0xe0000..=0xe0fff)
+}
+
+/// A character in lower case, and in its ASCII form if it is a full-width one.
+fn plain(c: char) -> char {
+    let narrow = if let '！'..='～' = c { char::from_u32(u32::from(c) - 0xfee0).unwrap_or(c) } else { c };
+    narrow.to_ascii_lowercase()
 }
 
 pub fn is_line_break(c: char) -> bool {
@@ -99,9 +111,9 @@ fn push_reference(out: &mut String, c: char) {
 /// A name on one line, which cannot end the label or the attribute that it stands in.
 pub fn name(name: &str) -> String {
     name.chars().fold(String::new(), |mut out, c| {
-        match c {
+        match plain(c) {
             '<' | '>' | '"' | '[' | ']' => push_reference(&mut out, c),
-            c => out.push(if is_line_break(c) { ' ' } else { c }),
+            _ => out.push(if is_line_break(c) { ' ' } else { c }),
         }
         out
     })
