@@ -1,13 +1,15 @@
 //! Two points of observation: every event, and every turn.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::engine::ListenerId;
 use crate::manager::MessageQueueManager;
-use crate::model::{Activity, Change, ContextId, Event, EventCursor, MessageQueueListener};
+use crate::model::{Activity, Change, ContextId, Contexts, Event, EventCursor, MessageQueueListener};
+use crate::sync::lock;
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -89,12 +91,50 @@ pub struct QueueMetricsInterceptor {
     queue: MessageQueueManager,
     executions: Arc<AtomicU64>,
     totals: Arc<Counts>,
+    follower: Arc<Mutex<Follower>>,
+}
+
+/// Reads the log once for all the turns under measurement.
+#[derive(Debug, Default)]
+struct Follower {
+    cursor: Option<EventCursor>,
+    turns: HashMap<ContextId, Vec<Arc<Counts>>>,
+}
+
+impl Follower {
+    fn begin(&mut self, queue: &MessageQueueManager, context: &ContextId) -> Arc<Counts> {
+        self.catch_up(queue);
+        self.turns.entry(context.clone()).or_default().push_mut(Arc::default()).clone()
+    }
+
+    fn end(&mut self, queue: &MessageQueueManager, context: &ContextId, counts: &Arc<Counts>) {
+        self.catch_up(queue);
+        let mut others = self.turns.remove(context).unwrap_or_default();
+        others.retain(|other| !Arc::ptr_eq(other, counts));
+        self.turns.extend((!others.is_empty()).then(|| (context.clone(), others)));
+    }
+
+    /// Counts the events up to this moment.
+    fn catch_up(&mut self, queue: &MessageQueueManager) {
+        let Ok(end) = queue.event_cursor() else { return };
+        let mut cursor = self.cursor.replace(end).filter(|_| !self.turns.is_empty()).unwrap_or(end);
+        while cursor < end
+            && let Ok(events) = queue.follow(Contexts::All, &mut cursor, Duration::ZERO)
+            && !events.is_empty()
+        {
+            for event in events.into_iter().filter(|event| event.cursor <= end) {
+                if let Activity::Input(event) = event.activity {
+                    self.turns.get(&event.context).into_iter().flatten().for_each(|counts| counts.count(event.change));
+                }
+            }
+        }
+    }
 }
 
 impl QueueMetricsInterceptor {
     /// An interceptor with every counter at zero.
     pub fn new(queue: &MessageQueueManager) -> Self {
-        Self { queue: queue.clone(), executions: Arc::default(), totals: Arc::default() }
+        Self { queue: queue.clone(), executions: Arc::default(), totals: Arc::default(), follower: Arc::default() }
     }
 
     /// Measures `turn`, even if it fails or panics.
@@ -103,7 +143,8 @@ impl QueueMetricsInterceptor {
         turn()
     }
 
-    /// Measures from now until the guard is dropped. Both ends read the queue, which blocks briefly.
+    /// Measures from now until the guard is dropped. Both ends block while they read the depth and the
+    /// events since this interceptor last did, so share one between turns.
     pub fn begin(&self, context: &ContextId) -> MetricsGuard {
         let counts = Arc::<Counts>::default();
         let (watched, seen) = (context.clone(), counts.clone());
@@ -115,7 +156,7 @@ impl QueueMetricsInterceptor {
         MetricsGuard {
             interceptor: self.clone(),
             context: context.clone(),
-            cursor: self.queue.event_cursor().ok(),
+            logged: lock(&self.follower).begin(&self.queue, context),
             pre_depth: self.queue.depth(context).ok(),
             started: Instant::now(),
             counts,
@@ -145,7 +186,7 @@ impl QueueMetricsInterceptor {
 pub struct MetricsGuard {
     interceptor: QueueMetricsInterceptor,
     context: ContextId,
-    cursor: Option<EventCursor>,
+    logged: Arc<Counts>,
     pre_depth: Option<u64>,
     started: Instant,
     /// What its own manager did, which counts where the log cannot be read or was pruned meanwhile.
@@ -153,29 +194,15 @@ pub struct MetricsGuard {
     listener: ListenerId,
 }
 
-impl MetricsGuard {
-    fn count_logged(&self) -> Option<Arc<Counts>> {
-        let (counts, mut cursor) = (Counts::default(), self.cursor?);
-        loop {
-            let events = self.interceptor.queue.follow(&self.context, &mut cursor, Duration::ZERO).ok()?;
-            if events.is_empty() {
-                return Some(counts.into());
-            }
-            for event in events {
-                if let Activity::Input(event) = event.activity {
-                    counts.count(event.change);
-                }
-            }
-        }
-    }
-}
-
 impl Drop for MetricsGuard {
     fn drop(&mut self) {
-        let QueueMetricsInterceptor { queue, executions, totals } = &self.interceptor;
+        let QueueMetricsInterceptor { queue, executions, totals, follower } = &self.interceptor;
         queue.remove_listener(self.listener);
-        let counts = self.count_logged().unwrap_or_else(|| self.counts.clone());
-        let (enqueued, drained) = (counts.enqueued.load(Relaxed), counts.drained.load(Relaxed));
+        lock(follower).end(queue, &self.context, &self.logged);
+        let most = |counter: fn(&Counts) -> &AtomicU64| {
+            counter(&self.logged).load(Relaxed).max(counter(&self.counts).load(Relaxed))
+        };
+        let (enqueued, drained) = (most(|counts| &counts.enqueued), most(|counts| &counts.drained));
         totals.enqueued.fetch_add(enqueued, Relaxed);
         totals.drained.fetch_add(drained, Relaxed);
         executions.fetch_add(1, Relaxed);

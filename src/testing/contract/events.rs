@@ -167,9 +167,10 @@ pub fn the_interceptor_counts_what_other_owners_did(rig: &Rig) -> Result<()> {
     rig.put("before")?;
     metrics.intercept(&rig.main, || {
         other.enqueue_all(vec![say("main", "a").build()?, say("elsewhere", "b").build()?])?;
+        metrics.intercept(&id("elsewhere"), || other.enqueue(say("elsewhere", "d").build()?))?;
         rig.put("c")?;
         rig.claim()?.ack()
     })?;
-    assert_eq!((metrics.enqueued_during_executions(), metrics.drained_during_executions()), (2, 3));
+    assert_eq!((metrics.enqueued_during_executions(), metrics.drained_during_executions()), (3, 3));
     Ok(())
 }
