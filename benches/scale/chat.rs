@@ -26,8 +26,12 @@ fn filled(count: usize, each: impl Fn(usize) -> InputBuilder) -> MessageQueueMan
 
 pub fn costs() {
     header("Beside inputs that are not due", ["10", "1M, 1 context", "1M, 10,000 contexts"]);
-    let queues = [(10, 1), (1_000_000, 1), (1_000_000, 10_000)]
-        .map(|(count, contexts)| filled(count, |number| say(number % contexts).delay(DAY)));
+    // Half of the 10,000 contexts also have LATER input, which the worker does not take.
+    let queues = [(10, 1), (1_000_000, 1), (1_000_000, 10_000)].map(|(count, contexts)| {
+        let queue = filled(count, |number| say(number % contexts).delay(DAY));
+        queue.import((1..contexts / 2).map(|number| say(number).priority(Priority::Later).build())).unwrap();
+        queue
+    });
     let each = |name, sample: &dyn Fn(&MessageQueueManager) -> Duration| {
         row(name, queues.iter().map(|queue| show(median(|| sample(queue)))));
     };
@@ -59,6 +63,15 @@ pub fn costs() {
     };
     row("a move to the front", moves(|_| Position::Front));
     row("a move to the middle", moves(|all| Position::After(all[all.len() / 2].uuid())));
+    let mean_of_many = |depth: usize| {
+        let queue = open(&new_file());
+        let receipts = queue.enqueue_all((0..depth).map(|_| input(&context(0))).collect()).unwrap();
+        let moved = receipts.iter().rev().cycle().take(10_000);
+        let to_front =
+            |receipt: &Receipt| drop(queue.edit(receipt.uuid(), Edit::new().move_to(Position::Front)).unwrap());
+        show(timed(|| moved.for_each(to_front)).0 / 10_000)
+    };
+    row("the mean of 10,000 moves to the front in a row", [100, 100_000].map(mean_of_many));
     let adding = |each: fn() -> InputBuilder, filler: fn() -> InputBuilder| {
         [100, 100_000].map(|depth| {
             let queue = filled(depth, |_| filler());

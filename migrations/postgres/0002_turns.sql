@@ -86,7 +86,7 @@ CREATE TABLE midturn_context_rows (
     delayed_until  bigint,
     is_back_off    boolean,
     input_retry_at bigint,
-    -- The place in the ready queue. Lanes 0 to 2 are the priorities, and lane 3 waits for a time.
+    -- The place in the ready queue. Lanes 0 to 2 are the priorities, and lanes 3 and 4 wait for a time.
     lane           bigint,
     ticket         bigint
 ) WITH (fillfactor = 50);

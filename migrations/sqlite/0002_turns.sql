@@ -90,8 +90,8 @@ CREATE TABLE midturn_context_state (
     delayed_until  INTEGER,
     is_back_off    INTEGER,
     input_retry_at INTEGER,
-    -- The place in the ready queue. Lanes 0 to 2 are the priorities, and lane 3 waits for a time.
-    lane           INTEGER CHECK (lane BETWEEN 0 AND 3),
+    -- The place in the ready queue. Lanes 0 to 2 are the priorities, and lanes 3 and 4 wait for a time.
+    lane           INTEGER CHECK (lane BETWEEN 0 AND 4),
     ticket         INTEGER
 ) STRICT, WITHOUT ROWID;
 

@@ -59,6 +59,7 @@ impl Announcement {
         self.is_committed = true;
     }
 
+    #[cfg(feature = "tokio")]
     pub fn is_empty(&self) -> bool {
         self.places.is_empty()
     }

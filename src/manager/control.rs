@@ -46,7 +46,7 @@ impl MessageQueueManager {
         self.handle.run(ops::clear(context.clone()))
     }
 
-    /// Makes an unclaimed input whose content is kept pending again. It keeps its sequence, loses
+    /// Makes an unclaimed input whose content is kept pending again. It keeps its sequence and any due time, loses
     /// its failures and restarts its TTL. Caps apply as they do to a new input.
     pub fn requeue(&self, uuid: Uuid) -> Result<()> {
         self.handle.run(ops::requeue(uuid))

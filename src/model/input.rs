@@ -95,7 +95,8 @@ impl QueuedInput {
         self.mode
     }
 
-    /// The time that it is held back until, if it is. That is forgotten once it leaves the queue.
+    /// The time that it is held back until, if it is. That is forgotten once it has passed and the input
+    /// has left the queue.
     pub fn due_at(&self) -> Option<DateTime<Utc>> {
         self.due_at.map(time::date)
     }

@@ -57,9 +57,9 @@ pub struct Row {
     pub mode: Mode,
     /// Whether it is a command.
     pub is_command: bool,
-    /// When it is due. Only a live row has this.
+    /// When it is due. In history, only a row that left before then has this.
     pub due_at: Option<Millis>,
-    /// Its [position](super::Rank), if it was moved or has become due. Only a live row has this.
+    /// Its [position](super::Rank), if it was moved or has become due. In history it is that of its sequence.
     pub position: Option<i64>,
     /// Where it is in its life.
     pub state: State,
@@ -213,16 +213,24 @@ pub enum Lane {
     Ready(Priority),
     /// Contexts that wait for a time.
     Timer,
+    /// Contexts in which only LATER input can start a turn, although a more urgent row is pending. They
+    /// are ready for a worker that takes LATER input, and for any other they wait for a time.
+    LaterOrTimer,
 }
 
 impl Lane {
     /// Every lane, in the order of their numbers.
-    pub const ALL: [Self; 4] =
-        [Self::Ready(Priority::Now), Self::Ready(Priority::Next), Self::Ready(Priority::Later), Self::Timer];
+    pub const ALL: [Self; 5] = [
+        Self::Ready(Priority::Now),
+        Self::Ready(Priority::Next),
+        Self::Ready(Priority::Later),
+        Self::Timer,
+        Self::LaterOrTimer,
+    ];
 
-    /// The lanes of this priority and the more urgent ones, and that of the timers.
+    /// The lanes of this priority and the more urgent ones, and those of the timers.
     pub fn up_to(max_priority: Priority) -> impl Iterator<Item = Self> {
-        max_priority.and_above().iter().copied().map(Self::Ready).chain([Self::Timer])
+        max_priority.and_above().iter().copied().map(Self::Ready).chain([Self::Timer, Self::LaterOrTimer])
     }
 
     /// The lane's index in [`Self::ALL`].
@@ -230,6 +238,7 @@ impl Lane {
         match self {
             Self::Ready(priority) => priority as u8,
             Self::Timer => 3,
+            Self::LaterOrTimer => 4,
         }
     }
 }
@@ -252,8 +261,8 @@ pub struct Settings {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LogEntry {
     /// It is above the id of every entry that could be read before this one, and of every earlier entry
-    /// about the same context. Where a crash or a restore can undo entries, it is also no less than the
-    /// system's time in microseconds, so that no cursor is ahead of a new entry.
+    /// about the same context. It is also no less than the system's time in microseconds, so that no
+    /// cursor from before a crash or a restore is ahead of a new entry.
     pub id: i64,
     /// When it was committed.
     pub at: Millis,

@@ -70,7 +70,9 @@ pub fn first_ready(tx: &mut Tx, contexts: &Contexts, options: &TurnOptions) -> S
         front.sort_by_key(|(place, _)| place.ticket);
         let (mut soonest, mut has_timers, mut seen, mut unmoved) = (None, false, [0; Lane::ALL.len()], 0);
         for (place, id) in front {
-            let until = if place.lane == Lane::Timer && place.ticket / 1000 > tx.now {
+            let is_timer =
+                place.lane == Lane::Timer || (place.lane == Lane::LaterOrTimer && options.seed_up_to < Priority::Later);
+            let until = if is_timer && place.ticket / 1000 > tx.now {
                 has_timers = true;
                 Some(place.ticket / 1000)
             } else {
@@ -125,7 +127,8 @@ pub fn debounced_until(tx: &mut Tx, id: &ContextId, options: &TurnOptions) -> St
     let (mut quiet_at, mut limit) = (Millis::MIN, Millis::MAX);
     while let Some(row) = cursor.find(tx, |row| row.mode != Mode::Passive)? {
         quiet_at = quiet_at.max(time::after(row.enqueued_at, debounce.quiet));
-        limit = limit.min(time::after(row.enqueued_at, debounce.at_most));
+        // An input that has replaced another has been pending since that one was.
+        limit = limit.min(time::after(row.enqueued_at.min(row.changed_at), debounce.at_most));
         // Input dated in the future means that the clock stepped back; the wait would be unbounded.
         if row.priority == Priority::Now || row.is_command || row.enqueued_at > tx.now || limit <= tx.now {
             return Ok(None);

@@ -48,6 +48,7 @@ pub fn requeue(tx: &mut Tx, uuid: Uuid) -> Step<()> {
         caps::make_room(tx, &row.context, row.priority, full)?;
     }
     if row.state != State::Pending {
+        (row.due_at, row.position) = (row.due_at.filter(|&due_at| due_at > tx.now), None);
         tx.emit(&row, Change::Enqueued, Some(&input.body))?;
     }
     settle::end_back_off(tx, &mut row)?;

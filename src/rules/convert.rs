@@ -4,17 +4,21 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::model::{Body, QueuedInput, State};
-use crate::repository::{Content, Millis, Row};
+use crate::repository::{Content, Millis, Rank, Row};
 
 impl Row {
     pub(crate) fn is_overdue(&self, now: Millis) -> bool {
         self.state == State::Pending && self.expires_at.is_some_and(|at| at <= now)
     }
 
-    /// The same row in another state. History is in commit order, so there it has no due time or position.
+    /// The same row in another state. History is in commit order, and keeps only a due time that is
+    /// still to come, so that a requeue delivers nothing early.
     pub(super) fn entering(self, state: State, now: Millis) -> Self {
-        let (due_at, position) = if state.is_live() { (self.due_at, self.position) } else { (None, None) };
-        Self { state, changed_at: now, due_at, position, ..self }
+        if state.is_live() {
+            return Self { state, changed_at: now, ..self };
+        }
+        let due_at = self.scheduled_for().filter(|&due_at| due_at > now);
+        Self { state, changed_at: now, due_at, position: due_at.map(|_| Rank::position_of(self.sequence)), ..self }
     }
 
     pub(crate) fn input(&self, body: Arc<Body>) -> QueuedInput {

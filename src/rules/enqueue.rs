@@ -12,7 +12,7 @@ const CHUNK_INPUTS: usize = 1024;
 const CHUNK_BYTES: usize = 1 << 20;
 
 pub fn enqueue(tx: &mut Tx, input: &QueuedInput) -> Step<Receipt> {
-    let id = &input.context;
+    let (id, mut pending_since) = (&input.context, tx.now);
     if input.rejects_if_busy
         || input.coalescing_key.is_some()
         || input.body.is_empty()
@@ -22,10 +22,10 @@ pub fn enqueue(tx: &mut Tx, input: &QueuedInput) -> Step<Receipt> {
         if let Some(first) = query::find(tx, input.uuid)? {
             return duplicate(tx, input, &first);
         }
-        make_way(tx, input)?;
+        pending_since = make_way(tx, input)?;
     }
     schedule::place_due_in(tx, id)?;
-    let mut row = new_row(tx, input)?;
+    let mut row = Row { changed_at: pending_since, ..new_row(tx, input)? };
     if !tx.insert(&mut row, &Content::of(&input.body))? {
         let first = edit::find(tx, input.uuid)?;
         return duplicate(tx, input, &first);
@@ -36,9 +36,10 @@ pub fn enqueue(tx: &mut Tx, input: &QueuedInput) -> Step<Receipt> {
     receipt(tx, &row, false)
 }
 
-/// Refuses a newcomer, or removes what it replaces or evicts.
-fn make_way(tx: &mut Tx, input: &QueuedInput) -> Step<()> {
-    let id = &input.context;
+/// Refuses a newcomer, or removes what it replaces or evicts. It gives the time since which the newcomer
+/// counts as pending, so that a stream of replacements cannot put a debounce off for ever.
+fn make_way(tx: &mut Tx, input: &QueuedInput) -> Step<Millis> {
+    let (id, mut pending_since) = (&input.context, tx.now);
     // A copy out of history may have had its content erased.
     input.body.check()?;
     if input.rejects_if_busy && is_busy(tx, id)? {
@@ -48,9 +49,12 @@ fn make_way(tx: &mut Tx, input: &QueuedInput) -> Step<()> {
         let mut replaced = tx.rows(Scan::Coalescing(id, key), usize::MAX)?;
         replaced.retain(|row| !row.is_overdue(tx.now));
         replaced.sort_by_key(|row| row.sequence);
+        let starters = replaced.iter().filter(|row| row.starts_turn(tx.now));
+        pending_since = starters.map(|row| row.changed_at).fold(pending_since, Millis::min);
         replaced.into_iter().try_for_each(|row| settle::remove(tx, row, Removal::Cancelled, REPLACED))?;
     }
-    caps::reached(tx, id)?.map_or(Ok(()), |full| caps::make_room(tx, id, input.priority, full))
+    caps::reached(tx, id)?.map_or(Ok(()), |full| caps::make_room(tx, id, input.priority, full))?;
+    Ok(pending_since)
 }
 
 fn is_busy(tx: &mut Tx, id: &ContextId) -> Step<bool> {

@@ -10,6 +10,17 @@ use super::{Step, Tx, control, ending, retry, schedule};
 use crate::model::{ContextId, Mode, Priority, State, time};
 use crate::repository::{ContextScan, Control, Lane, Millis, Place, Row};
 
+/// What a context has for a worker.
+#[derive(Clone, Copy)]
+enum Work {
+    /// A turn can begin. No pending row is more urgent than this, due or not.
+    Ready(Priority),
+    /// Nothing before this time.
+    Scheduled(Millis),
+    /// Only LATER input before this time.
+    LaterUntil(Millis),
+}
+
 /// Whether no turn can begin in a context, whatever waits there.
 pub fn is_closed(control: &Control) -> bool {
     control.running.is_some() || control.paused.is_some()
@@ -31,10 +42,13 @@ pub fn join(tx: &mut Tx, row: &Row) -> Step<()> {
     match control.place.map(|place| (place.lane, place.ticket / 1000)) {
         _ if is_closed(control) => Ok(()),
         Some((Lane::Ready(known), _)) if known <= row.priority => Ok(()),
-        Some((Lane::Ready(_), _)) => set_place(tx, id, Some(row.priority), None).map(drop),
+        Some((Lane::Ready(_), _)) => set_place(tx, id, Some(Work::Ready(row.priority))).map(drop),
         _ if row.mode == Mode::Passive => Ok(()),
-        Some((Lane::Timer, until)) if !is_due && Some(until) <= row.due_at => Ok(()),
-        None if is_only_row => set_place(tx, id, Some(row.priority), row.due_at.filter(|_| !is_due)).map(drop),
+        Some((_, until)) if !is_due && Some(until) <= row.due_at => Ok(()),
+        None if is_only_row => {
+            let scheduled = row.due_at.filter(|_| !is_due).map(Work::Scheduled);
+            set_place(tx, id, scheduled.or(Some(Work::Ready(row.priority)))).map(drop)
+        }
         _ => rejoin(tx, id),
     }
 }
@@ -42,18 +56,12 @@ pub fn join(tx: &mut Tx, row: &Row) -> Step<()> {
 /// Gives a context the place that its work really earns.
 pub fn rejoin(tx: &mut Tx, id: &ContextId) -> Step<()> {
     let control = tx.control(id)?;
-    let (priority, due_at) = match &control.owed {
-        _ if is_closed(control) => (None, None),
-        Some(owed) if owed.command.is_none() => (Some(Priority::Now), None),
-        _ => match first_pending(tx, id)? {
-            None => (None, None),
-            Some(first) if first.starts_turn(tx.now) || has_starter(tx, id)? => (Some(first.priority), None),
-            Some(first) => {
-                schedule::next_due(tx, &id.into()).map(|due_at| (due_at.and(Some(first.priority)), due_at))?
-            }
-        },
+    let work = match &control.owed {
+        _ if is_closed(control) => None,
+        Some(owed) if owed.command.is_none() => Some(Work::Ready(Priority::Now)),
+        _ => pending_work(tx, id)?,
     };
-    if set_place(tx, id, priority, due_at)? && priority.is_some() { tx.wake(id) } else { Ok(()) }
+    if set_place(tx, id, work)? && work.is_some() { tx.wake(id) } else { Ok(()) }
 }
 
 /// Lifts the delays that a clock which has stepped back would lengthen, and counts them.
@@ -66,19 +74,22 @@ pub fn follow_clock_back(tx: &mut Tx) -> Step<u64> {
     Ok(stranded.len() as u64)
 }
 
-/// Places a context whose most urgent row has this priority, and whose work may not be due yet. False if
-/// it was there already.
-fn set_place(tx: &mut Tx, id: &ContextId, priority: Option<Priority>, due_at: Option<Millis>) -> Step<bool> {
+/// Places a context for its work. False if it was there already.
+fn set_place(tx: &mut Tx, id: &ContextId, work: Option<Work>) -> Step<bool> {
     let (now, &Control { delay, place: old, .. }) = (tx.now, tx.control(id)?);
     let mut until = delay.and_then(|delay| delay.end(now));
     if until.is_some() {
         // A worker must come by to give the turn up once its TTL has run out.
         until = until.into_iter().chain(ending::owed_until(tx, id)?.map(|last| last + 1)).min();
     }
-    let place = priority.map(|priority| match (until.or(due_at), old) {
-        (Some(until), _) => Place { lane: Lane::Timer, ticket: until.saturating_mul(1000) },
-        (None, Some(Place { lane: Lane::Ready(_), ticket })) => Place { lane: Lane::Ready(priority), ticket },
-        (None, timer) => Place {
+    let timer = |lane, until: Millis| Place { lane, ticket: until.saturating_mul(1000) };
+    let place = work.map(|work| match (until, work, old) {
+        (Some(until), ..) | (None, Work::Scheduled(until), _) => timer(Lane::Timer, until),
+        (None, Work::LaterUntil(until), _) => timer(Lane::LaterOrTimer, until),
+        (None, Work::Ready(priority), Some(Place { lane: Lane::Ready(_), ticket })) => {
+            Place { lane: Lane::Ready(priority), ticket }
+        }
+        (None, Work::Ready(priority), timer) => Place {
             lane: Lane::Ready(priority),
             ticket: new_ticket().min(timer.map_or(i64::MAX, |timer| timer.ticket)),
         },
@@ -96,16 +107,20 @@ fn new_ticket() -> i64 {
     LAST.fetch_add(1, Ordering::Relaxed)
 }
 
-/// The first pending row, even if it is not due. One whose TTL has run out counts until it is reaped,
-/// because the clock can step back.
-fn first_pending(tx: &mut Tx, id: &ContextId) -> Step<Option<Row>> {
-    if tx.counts(id)?.pending == 0 { Ok(None) } else { all_pending(id).with_scheduled().next(tx) }
-}
-
-fn has_starter(tx: &mut Tx, id: &ContextId) -> Step<bool> {
-    Ok(all_pending(id).find(tx, |row| row.mode != Mode::Passive)?.is_some())
-}
-
-fn all_pending(id: &ContextId) -> Cursor {
-    Cursor::new(id.into(), State::Pending, &Priority::ALL).with_expired().wanting(1)
+/// Input whose TTL has run out counts until it is reaped, because the clock can step back.
+fn pending_work(tx: &mut Tx, id: &ContextId) -> Step<Option<Work>> {
+    let pending = || Cursor::new(id.into(), State::Pending, &Priority::ALL).with_expired().wanting(1);
+    let first = if tx.counts(id)?.pending > 0 { pending().with_scheduled().next(tx)? } else { None };
+    let Some(first) = first else { return Ok(None) };
+    if first.starts_turn(tx.now) {
+        return Ok(Some(Work::Ready(first.priority)));
+    }
+    let starter = pending().find(tx, |row| row.mode != Mode::Passive)?.map(|starter| starter.priority);
+    Ok(match (starter, schedule::next_due(tx, &id.into())?) {
+        (Some(Priority::Later), due_at) if first.priority < Priority::Later => {
+            Some(Work::LaterUntil(due_at.unwrap_or(time::END)))
+        }
+        (Some(_), _) => Some(Work::Ready(first.priority)),
+        (None, due_at) => due_at.map(Work::Scheduled),
+    })
 }

@@ -10,8 +10,8 @@ use crate::error::Error;
 use crate::model::{Contexts, Position, Priority, State};
 use crate::repository::{Rank, Row, Scan};
 
-/// Rows are spread no further apart than this, so that they stay ahead of other contexts' later ones.
-const WIDEST_GAP: i64 = 1024;
+/// A few rows are spread this far apart at most, so that they stay ahead of other contexts' later ones.
+const USUAL_GAP: i64 = 1024;
 
 /// Makes room for a pending row, and gives it the position. The caller stores it.
 pub fn move_to(tx: &mut Tx, row: &mut Row, to: Position) -> Step<()> {
@@ -67,10 +67,10 @@ fn put_beside(tx: &mut Tx, row: &mut Row, anchor: &Row, is_after: bool) -> Step<
         let members = run.len() as i64 + 1;
         match run.iter().position(|other| other.sequence == anchor.sequence) {
             Some(at) if is_all || end - start >= members * members => {
-                let positions = (start..).step_by(((end - start) / members).clamp(1, WIDEST_GAP) as usize);
-                let mut positions = Vec::from_iter(positions.take(members as usize));
+                let gap = ((end - start) / members).clamp(1, USUAL_GAP.max(4 * members));
+                let mut positions = Vec::from_iter((0..members).map(|number| start + number * gap));
                 row.position = Some(positions.remove(at + usize::from(is_after)));
-                let mut moved = run.into_iter().zip(positions).filter(|(other, to)| other.rank().position != *to);
+                let mut moved = run.into_iter().zip(positions).filter(|(other, to)| other.rank().position < *to);
                 return moved.try_for_each(|(other, to)| tx.update(other.state, &Row { position: Some(to), ..other }));
             }
             // Another writer has changed the context since the anchor was read.

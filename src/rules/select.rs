@@ -189,7 +189,7 @@ fn add_passive<P: Fn(&QueuedInput) -> bool>(
             && count < MOST_INPUTS
             && let Some(row) = cursor.next(tx)?.filter(|row| Some(row.rank()) < last)
             && !row.is_command
-            && row.back_off_end(tx.now).is_none()
+            && (matches!(purpose, Purpose::Reseed(_)) || row.back_off_end(tx.now).is_none())
         {
             if row.mode == Mode::Passive
                 && let Some(input) = load_or_bury(tx, &row, purpose)?.filter(|input| filter.accepts(input))

@@ -19,9 +19,8 @@ pub struct Tables {
     pub owners: BTreeSet<OwnerId>,
     pub settings: Settings,
     pub last_sequence: u64,
-    /// Its ids have no gaps.
     pub log: VecDeque<LogEntry>,
-    pub pruned_entries: i64,
+    pub last_pruned: i64,
 
     pub by_uuid: HashMap<Uuid, u64>,
     pub by_tier: Tiers,
@@ -45,6 +44,10 @@ fn toggle<T: Ord>(set: &mut BTreeSet<T>, value: T, present: bool) {
 }
 
 impl Tables {
+    pub fn last_entry(&self) -> i64 {
+        self.log.back().map_or(self.last_pruned, |entry| entry.id)
+    }
+
     pub fn set_row(&mut self, sequence: u64, row: Option<Row>) -> Option<Row> {
         let old = self.rows.remove(&sequence);
         if let Some(old) = &old {

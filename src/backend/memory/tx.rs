@@ -8,7 +8,7 @@ use super::InMemoryRepository;
 use super::tables::{Tables, count};
 use crate::backend::FEW_READY;
 use crate::error::Result;
-use crate::model::{ContextId, Contexts, State};
+use crate::model::{ContextId, Contexts, State, time};
 use crate::repository::{
     Content, ContextRow, ContextScan, Count, Lane, LogEntry, LogPage, Millis, Mutation, OwnerId, Place, ReadTx, Row,
     Scan, Settings, WriteTx,
@@ -138,9 +138,9 @@ impl<G: Deref<Target = Tables>> ReadTx for Transaction<'_, G> {
     }
 
     fn log(&mut self, from: i64, limit: usize) -> Result<LogPage> {
-        let Tables { log, pruned_entries: pruned, .. } = &*self.tables;
+        let Tables { log, last_pruned: pruned, .. } = &*self.tables;
         let entries = log.range(log.partition_point(|entry| entry.id < from)..).take(limit).cloned().collect();
-        Ok(LogPage { pruned: *pruned, last: pruned + log.len() as i64, entries })
+        Ok(LogPage { pruned: *pruned, last: self.tables.last_entry(), entries })
     }
 
     fn owners(&mut self) -> Result<Vec<OwnerId>> {
@@ -229,7 +229,7 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Transaction<'_, G> {
                 Ok(())
             }
             Mutation::Log(at, events) => {
-                let id = self.tables.pruned_entries + self.tables.log.len() as i64 + 1;
+                let id = time::system_micros().max(self.tables.last_entry() + 1);
                 self.tables.log.push_back(LogEntry { id, at, events: events.into() });
                 self.undo.push(Box::new(|tables| drop(tables.log.pop_back())));
                 self.has_logged = true;
@@ -237,7 +237,7 @@ impl<G: DerefMut<Target = Tables>> WriteTx for Transaction<'_, G> {
             }
             Mutation::PruneLog(last) => {
                 while let Some(entry) = self.tables.log.pop_front_if(|entry| entry.id <= last) {
-                    self.set(entry.id, |tables, pruned| std::mem::replace(&mut tables.pruned_entries, pruned))?;
+                    self.set(entry.id, |tables, pruned| std::mem::replace(&mut tables.last_pruned, pruned))?;
                     self.undo.push(Box::new(|tables| tables.log.push_front(entry)));
                 }
                 Ok(())

@@ -130,7 +130,7 @@ pub fn context(record: &Record<'_>, count: impl FnOnce(&ContextId) -> Result<(u6
         }),
         input_retry_at: record.get("input_retry_at"),
         place: unsigned(record, "lane")
-            .map(|lane| Place { lane: Lane::ALL[lane.min(3) as usize], ticket: number("ticket") }),
+            .map(|lane| Place { lane: Lane::ALL[lane.min(4) as usize], ticket: number("ticket") }),
     };
     let counts = Counts { pending, claimed, next_expiry: record.get("next_expiry"), next_due: record.get("next_due") };
     Ok(ContextRow { id, counts, control })

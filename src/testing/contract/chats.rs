@@ -52,6 +52,9 @@ pub fn passive_input_goes_with_one_input_of_any_priority_but_no_command(rig: &Ri
     rig.put("f!")?;
     // All of the seed is still its turn's when that is resumed.
     next()?.expect("f waits").suspend(None)?;
+    let turn = next()?.expect("it is owed");
+    turn.take_seed().fail("503")?;
+    turn.suspend(None)?;
     assert_eq!(run_out(next()?)?, ["f!+e"]);
     Ok(())
 }

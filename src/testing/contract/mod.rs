@@ -166,6 +166,8 @@ macro_rules! __contract_cases {
             any_number_of_moves_into_one_gap_keeps_the_order
             a_move_that_cannot_be_made_names_the_cause_and_changes_nothing
             heartbeats_do_not_pile_up
+            replacements_cannot_put_a_debounce_off_for_ever
+            an_evicted_reminder_is_not_requeued_early
         ]
         events: [
             another_owner_follows_every_kind_of_event

@@ -6,8 +6,8 @@ use chrono::{DateTime, Utc};
 
 use super::rig::*;
 use crate::{
-    Change, Clock, Contexts, Edit, Error, Filter, Interrupt, Position, Priority, Removal, Result, State, Stop,
-    TurnOptions,
+    Change, Clock, Contexts, Edit, Error, Filter, Interrupt, Overflow, Position, Priority, Removal, Result, State,
+    Stop, TurnOptions,
 };
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -107,6 +107,8 @@ pub fn a_worker_finds_due_input_behind_what_it_does_not_take(rig: &Rig) -> Resul
     rig.store(say("main", "a").delay(MINUTE))?;
     rig.store(say("main", "b?").delay(SECOND))?;
     rig.store(say("other", "c").delay(DAY))?;
+    rig.store(say("third", "e?"))?;
+    rig.store(say("third", "f").delay(DAY))?;
     rig.store(say("other", "d!").delay(2 * MINUTE))?;
     for expected in [&NOTHING[..], &["a"], &["d!"]] {
         assert_eq!(rig.answer_all()?, expected);
@@ -114,6 +116,7 @@ pub fn a_worker_finds_due_input_behind_what_it_does_not_take(rig: &Rig) -> Resul
     }
     let asking = rig.with_turns(TurnOptions::default().seed_up_to(Priority::Later));
     assert_eq!(run_out(asking.next_turn(Contexts::All, Duration::ZERO)?)?, ["idle?+b?"]);
+    assert_eq!(run_out(asking.next_turn(Contexts::All, Duration::ZERO)?)?, ["e?"]);
     Ok(())
 }
 
@@ -216,5 +219,29 @@ pub fn heartbeats_do_not_pile_up(rig: &Rig) -> Result<()> {
     assert_eq!(run_out(Some(turn))?, ["beat0+a+beat60"]);
     rig.store(beat("main", 61))?;
     assert_eq!(rig.answer_all()?, ["beat0", "beat61"]);
+    Ok(())
+}
+
+pub fn replacements_cannot_put_a_debounce_off_for_ever(rig: &Rig) -> Result<()> {
+    let queue = rig.with_turns(TurnOptions::default().debounce(2 * SECOND, 10 * SECOND));
+    for second in 0..10 {
+        rig.store(say("main", &second.to_string()).coalescing_key("latest"))?;
+        assert!(queue.next_turn(&rig.main, Duration::ZERO)?.is_none());
+        rig.clock.advance(SECOND);
+    }
+    assert_eq!(run_out(queue.next_turn(&rig.main, Duration::ZERO)?)?, ["9"]);
+    Ok(())
+}
+
+pub fn an_evicted_reminder_is_not_requeued_early(rig: &Rig) -> Result<()> {
+    rig.queue.update_policy(|policy| (policy.cap, policy.overflow) = (Some(1), Overflow::DropOldest))?;
+    let reminder = rig.store(say("main", "a").delay(DAY))?;
+    rig.put("b")?;
+    assert_eq!(rig.answer_all()?, ["b"]);
+    assert_eq!(rig.queue.history(&rig.main, 0, 1)?[0].input.uuid(), reminder);
+    rig.queue.requeue(reminder)?;
+    assert_eq!(rig.answer_all()?, NOTHING);
+    rig.clock.advance(DAY);
+    assert_eq!(rig.answer_all()?, ["a"]);
     Ok(())
 }

@@ -32,7 +32,7 @@ macro_rules! merged {
             "WHERE sequence IN (SELECT sequence FROM midturn_context_state AS c CROSS JOIN \
              midturn_inputs AS t INDEXED BY midturn_inputs_by_context ON t.context_id = c.context_id \
              WHERE c.context_id >= ?1 AND c.context_id < CAST(?2 AS TEXT) AND (NOT ?3 OR paused IS NULL) AND CASE ?4 \
-             WHEN 'pending' THEN pending IS NOT 0 AND coalesce(lane % 3, 0) <= ?5 WHEN 'claimed' THEN claimed IS NOT 0 \
+             WHEN 'pending' THEN pending IS NOT 0 AND (lane BETWEEN ?5 + 1 AND 2) IS NOT 1 WHEN 'claimed' THEN claimed IS NOT 0 \
              ELSE 1 END AND state = ?4 AND priority = ?5 AND ",
             position!(),
             $positions,
