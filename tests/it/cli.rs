@@ -19,7 +19,7 @@ fn waiting(place: &Place) -> Vec<String> {
 #[test]
 fn only_init_enqueue_and_import_create_the_file() {
     let place = Place::new();
-    for command in ["list", "stats", "reap", "check", "policy", "drain --context main", "backup copy"] {
+    for command in ["list", "stats", "reap", "check", "policy", "watch", "drain --context main", "backup copy"] {
         place.run(command).fails(1, "does not exist");
     }
     finish(&mut place.command("enqueue --context main -"), b"").fails(1, "the text is empty");
@@ -92,7 +92,7 @@ fn drain_writes_reminders_merges_and_whole_tables() {
     enqueue(&place, "<a>");
     assert_eq!(
         place.run("drain --context main --reminder").ok(),
-        "<system-reminder key=\"user-mid-turn-message\">\n&lt;a&gt;\n</system-reminder>\n"
+        "<system-reminder key=\"user-mid-turn-message\">\n<a>\n</system-reminder>\n"
     );
     let lines = br#"{"context_id": "main", "text": "a", "enqueued_at": "2030-01-01T00:00:00Z"}
                     {"context_id": "main", "text": "b", "enqueued_at": "2030-01-01T01:00:07+01:00"}"#;
@@ -127,6 +127,7 @@ fn a_closed_pipe_is_no_panic_and_loses_nothing() {
         ("list", 0),
         ("list --json", 0),
         ("stats", 0),
+        ("watch --from start", 0),
         ("completions bash", 0),
         ("drain --context main", 1),
         ("drain --context main --json", 1),

@@ -41,7 +41,7 @@ fn a_message_is_acked_only_if_its_attachments_were_printed() {
         Vec::from_iter(place.open().enqueue_all(inputs).unwrap().iter().map(|receipt| receipt.uuid().to_string()))
     };
     let uuids = store();
-    for form in ["--merge", "--reminder", "--merge -- cat"] {
+    for form in ["--merge", "--reminder", "--merge -- cat", "--merge ko", "--reminder -- cat"] {
         let refused = place.run(&format!("drain --context main {form}"));
         assert_eq!(refused.stdout, "");
         refused.fails(1, "add --json");
@@ -61,6 +61,29 @@ fn a_message_is_acked_only_if_its_attachments_were_printed() {
         ]
     );
     assert_eq!(failures(&place), [""; 0]);
+}
+
+#[test]
+fn merge_takes_a_language_and_both_kinds_of_message_are_in_the_order_of_arrival() {
+    let place = Place::new();
+    let drain = |form: &str| {
+        let lines = br#"{"context_id": "main", "text": "a", "enqueued_at": "2030-01-01T00:00:00Z", "author": "Kim"}
+                        {"context_id": "main", "text": "b", "enqueued_at": "2030-01-01T00:00:07Z", "priority": "now"}"#;
+        finish(&mut place.command("import -"), lines).ok();
+        place.run(&format!("drain --context main {form}"))
+    };
+    let (english, korean) =
+        ("[author: Kim]\na\n\n[7 seconds later]\nb\n", "[author: Kim]\na\n\n[7초 뒤 추가 발화]\nb\n");
+    for (form, merged) in [("", english), (" EN", english), (" english", english), ("=ko", korean), (" Korean", korean)]
+    {
+        assert_eq!(drain(&format!("--merge{form}")).ok(), merged);
+        #[cfg(unix)]
+        assert_eq!(drain(&format!("--merge{form} -- cat")).ok(), merged);
+    }
+    let a = QueuedInput::builder(&id("main"), "a").author("Kim").build().unwrap();
+    let reminders = midturn::prompt::reminders(&[a, input("b")]).text;
+    assert_eq!(drain("--reminder --json").field("text").join("\n"), reminders);
+    assert_eq!(drain("--reminder").ok(), reminders + "\n");
 }
 
 #[cfg(unix)]

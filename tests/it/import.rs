@@ -56,6 +56,51 @@ fn import_reads_back_what_list_writes() {
 }
 
 #[test]
+fn a_copy_keeps_authors_modes_due_times_detection_and_moves() {
+    let (from, to) = (Place::new(), Place::new());
+    for arguments in ["--delay 10h --coalescing-key beat a", "--author Kim --mode passive b", "--detect-command /c"] {
+        from.run(&format!("enqueue --context main {arguments}")).ok();
+    }
+    from.run("enqueue --context main --key d --detect-command d").ok();
+    from.run("edit --context main --key d --front").ok();
+    finish(&mut to.command("import -"), from.run("list --json").ok().as_bytes()).ok();
+    for (field, expected) in [
+        ("text", ["d", "b", "/c", "a"]),
+        ("author", ["null", "Kim", "null", "null"]),
+        ("mode", ["steer", "passive", "steer", "steer"]),
+        ("coalescing_key", ["null", "null", "null", "beat"]),
+        ("command", ["false", "false", "true", "false"]),
+        ("detect_command", ["true", "false", "true", "false"]),
+    ] {
+        assert_eq!(to.run("list --json").field(field), expected);
+    }
+    assert_eq!(to.run("list --json").field("due_at"), from.run("list --json").field("due_at"));
+    assert_eq!(to.run("drain --context main --json").field("text"), ["d", "b", "/c"]);
+}
+
+#[test]
+fn in_a_copy_an_urgent_correction_still_follows_what_it_corrects() {
+    let (from, to) = (Place::new(), Place::new());
+    let arguments = ["later a", "next delete", "now keep", "next b", "now c"];
+    let uuids = arguments.map(|it| from.run(&format!("enqueue --context main --priority {it}")).ok().trim().to_owned());
+    finish(&mut to.command("import -"), from.run("list --json").ok().as_bytes()).ok();
+    assert_eq!(to.run("list --json").field("text"), ["keep", "c", "delete", "b", "a"]);
+    assert_eq!(to.run("drain --context main --max-priority later --merge --json").json()[0]["uuids"], json!(uuids));
+}
+
+#[test]
+fn a_number_keeps_its_digits() {
+    let place = Place::new();
+    let line = br#"{"context_id": -1001234567890123457, "key": 123456789012345678901234567890, "text": "a",
+        "author": 9007199254740993, "coalescing_key": 0, "metadata": {"ts": 1712345678.000200, "n": -1e3, "s\"": "1"}}"#;
+    finish(&mut place.command("import -"), &line.map(|byte| if byte == b'\n' { b' ' } else { byte })).ok();
+    let stored =
+        &place.run("status --context -1001234567890123457 --key 123456789012345678901234567890 --json").json()[0];
+    assert_eq!([&stored["author"], &stored["coalescing_key"]], ["9007199254740993", "0"]);
+    assert_eq!(stored["metadata"], json!({"ts": "1712345678.000200", "n": "-1e3", "s\"": "1"}));
+}
+
+#[test]
 fn a_file_as_people_save_it_gives_the_same_result() {
     let clean = "{\"context_id\": \"main\", \"text\": \"한\"}\n{\"context_id\": \"main\", \"text\": \"b\", \"priority\": \"now\"}\n";
     let files = [
@@ -76,7 +121,7 @@ fn a_file_as_people_save_it_gives_the_same_result() {
 #[test]
 fn a_bad_line_is_named_and_nothing_is_stored() {
     let huge = format!(r#"{{"context_id": "main", "text": "{}"}}"#, "x".repeat((16 << 20) + 1));
-    let bad_lines: [(&[u8], &str); 16] = [
+    let bad_lines: [(&[u8], &str); 26] = [
         (b"{\"context_id\": \"main\", \"text\": ", "EOF while parsing"),
         (b"[1]", "one JSON object"),
         (br#"{"text": "a"}"#, "context_id is missing"),
@@ -91,7 +136,20 @@ fn a_bad_line_is_named_and_nothing_is_stored() {
         (br#"{"context_id": "main", "text": "a", "attachments": {}}"#, "attachments"),
         (br#"{"context_id": "main", "text": "a", "attachments": [1e999]}"#, "out of range"),
         (br#"{"context_id": "main", "text": "a", "attachments": [{"\ud800": 1}]}"#, "hex escape"),
-        (br#"{"context_id": "main", "text": "a", "metadata": {"k": 1}}"#, "expected a string"),
+        (
+            br#"{"context_id": "main", "text": "a", "metadata": {"k": true, "l": 1}}"#,
+            r#""k" must be a string or a number"#,
+        ),
+        (br#"{"context_id": "main", "text": "a", "metadata": [1]}"#, "metadata must be a JSON object"),
+        (br#"{"context_id": 1.0, "text": "a"}"#, "context_id 1.0 is in floating point"),
+        (br#"{"context_id": "main", "text": "a", "key": 1E3}"#, "key 1E3 is in floating point"),
+        (br#"{"context_id": "main", "text": "a", "author": {"id": 1}}"#, "author must be a string or an integer"),
+        (br#"{"context_id": "main", "text": "a", "coalescing_key": ""}"#, "the coalescing key is empty"),
+        (br#"{"context_id": "main", "text": "a", "mode": "soon"}"#, "unknown mode"),
+        (br#"{"context_id": "main", "text": "/a", "mode": "passive", "command": true}"#, "cannot be a command"),
+        (br#"{"context_id": "main", "text": "a", "detect_command": 1}"#, "detect_command must be true or false"),
+        (br#"{"context_id": "main", "text": "a", "due_at": "2030-01-31 09:00:00"}"#, "Z or an offset"),
+        (br#"{"context_id": "main", "text": "a", "due_at": "1969-01-01T00:00:00Z"}"#, "1970 to 9999"),
         (huge.as_bytes(), "16 MiB"),
     ];
     for (line, cause) in bad_lines {

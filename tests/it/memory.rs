@@ -81,8 +81,9 @@ fn import_and_list_do_not_hold_the_file() {
 fn an_error_does_not_quote_a_huge_value() {
     let huge = format!("\"{}\"", "\u{7f}".repeat(5 * MIB));
     let fields = ["command", "priority", "uuid", "ttl", "enqueued_at", "metadata", "attachments", "source"];
+    let fields = fields.into_iter().chain(["mode", "due_at", "author", "coalescing_key", "detect_command"]);
     let lines = fields.map(|field| format!(r#"{{"context_id": "main", "text": "a", "{field}": {huge}}}"#));
-    for line in lines.into_iter().chain([format!("{{{huge}: 1}}"), huge]) {
+    for line in lines.chain([format!("{{{huge}: 1}}"), huge.clone()]) {
         let refused = run_capped(&Place::new(), "import -", &line);
         assert!(refused.stderr.len() < 1000);
         refused.fails(1, "line 1: ");

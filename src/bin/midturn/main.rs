@@ -32,6 +32,7 @@ fn main() -> ExitCode {
     tell(format_args!("midturn: {}", describe(&error)));
     match error.downcast_ref() {
         Some(midturn::Error::QueueFull { .. }) => ExitCode::from(3),
+        Some(midturn::Error::ContextBusy(_)) => ExitCode::from(4),
         _ => ExitCode::FAILURE,
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
-use midturn::{Policy, QueuedInput, Record, State, Stats, WaitReason};
+use midturn::{LoggedEvent, Mode, Policy, QueuedInput, Record, State, Stats, WaitReason};
 use tabwriter::TabWriter;
 
-use crate::json;
+use crate::json::{self, EventLine};
 
 /// Columns are aligned over this many rows at a time, so that memory stays flat.
 const BLOCK: usize = 1000;
@@ -44,24 +44,36 @@ fn preview(text: &str) -> String {
     }
 }
 
-/// Prints nothing, not even the header, for no rows.
-fn table(out: &mut impl Write, header: &[&str], rows: impl Iterator<Item = Result<Vec<String>>>) -> Result<()> {
-    let mut rows = rows.peekable();
-    let header = (rows.peek().is_some() && !header.is_empty()).then(|| header.iter().map(|name| name.to_string()));
-    let mut rows = header.map(|names| Ok(names.collect())).into_iter().chain(rows).peekable();
-    while rows.peek().is_some() {
-        // The last column needs no alignment and can hold a whole input, so it bypasses the aligner's buffer.
-        let (mut aligned, mut last_cells) = (TabWriter::new(Vec::new()), Vec::new());
-        for row in rows.by_ref().take(BLOCK) {
-            let mut cells =
-                Vec::from_iter(row?.into_iter().map(|cell| if cell.is_empty() { "-".into() } else { cell }));
-            last_cells.push(cells.pop().unwrap_or_default());
-            cells.iter().try_for_each(|cell| write!(aligned, "{}\t", escape(cell)))?;
-            writeln!(aligned)?;
+/// Prints nothing, not even the header, for no rows. An optional column is left out until a block has a value for
+/// it, and the header is then printed again.
+fn table(out: &mut impl Write, header: &[&str], mut rows: impl Iterator<Item = Result<Vec<String>>>) -> Result<()> {
+    let mut hidden = Vec::from_iter((0..header.len()).filter(|&at| OPTIONAL_COLUMNS.contains(&header[at])));
+    let mut hidden_in_header = None;
+    loop {
+        let mut block = rows.by_ref().take(BLOCK).collect::<Result<Vec<_>>>()?;
+        if block.is_empty() {
+            return Ok(());
         }
-        for (start, last) in String::from_utf8(aligned.into_inner()?)?.lines().zip(last_cells) {
-            writeln!(out, "{start}{}", escape(&last))?;
+        hidden.retain(|&at| block.iter().all(|row| row[at].is_empty()));
+        if !header.is_empty() && hidden_in_header.replace(hidden.len()) != Some(hidden.len()) {
+            block.insert(0, header.iter().map(ToString::to_string).collect());
         }
+        align(out, &block, &hidden)?;
+    }
+}
+
+fn align(out: &mut impl Write, rows: &[Vec<String>], hidden: &[usize]) -> Result<()> {
+    // The last column needs no alignment and can hold a whole input, so it bypasses the aligner's buffer.
+    let (mut aligned, mut last_cells) = (TabWriter::new(Vec::new()), Vec::new());
+    for row in rows {
+        let shown = row.iter().enumerate().filter(|(at, _)| !hidden.contains(at));
+        let mut cells = shown.map(|(_, cell)| escape(if cell.is_empty() { "-" } else { cell }));
+        last_cells.extend(cells.next_back());
+        cells.try_for_each(|cell| write!(aligned, "{cell}\t"))?;
+        writeln!(aligned)?;
+    }
+    for (start, last) in String::from_utf8(aligned.into_inner()?)?.lines().zip(last_cells) {
+        writeln!(out, "{start}{last}")?;
     }
     Ok(())
 }
@@ -70,15 +82,26 @@ fn fields(out: &mut impl Write, fields: impl IntoIterator<Item = (&'static str, 
     table(out, &[], fields.into_iter().filter_map(|(name, value)| Some(Ok(vec![name.into(), value?]))))
 }
 
-const INPUT_COLUMNS: [&str; 5] = ["UUID", "CONTEXT", "PRIORITY", "ENQUEUED", "SOURCE"];
+const INPUT_COLUMNS: [&str; 9] =
+    ["UUID", "CONTEXT", "PRIORITY", "MODE", "ENQUEUED", "DUE", "COALESCING KEY", "SOURCE", "AUTHOR"];
+const OPTIONAL_COLUMNS: [&str; 4] = ["MODE", "DUE", "COALESCING KEY", "AUTHOR"];
+
+/// The mode, unless it is the default.
+fn mode(input: &QueuedInput) -> Option<String> {
+    (input.mode() != Mode::default()).then(|| input.mode().to_string())
+}
 
 fn input_cells(input: &QueuedInput, more: impl IntoIterator<Item = String>) -> Vec<String> {
     let cells = [
         input.uuid().to_string(),
         input.context().to_string(),
         input.priority().to_string(),
+        mode(input).unwrap_or_default(),
         age(input.enqueued_at()),
+        input.due_at().map(age).unwrap_or_default(),
+        input.coalescing_key().unwrap_or_default().into(),
         input.source().unwrap_or_default().into(),
+        input.author().unwrap_or_default().into(),
     ];
     cells.into_iter().chain(more).collect()
 }
@@ -122,20 +145,34 @@ pub fn status(out: &mut impl Write, record: &Record) -> Result<()> {
             ("sequence", Some(record.sequence.to_string())),
             ("context", Some(input.context().to_string())),
             ("priority", Some(input.priority().to_string())),
+            ("mode", mode(input)),
             ("state", Some(record.state.to_string())),
             ("reason", record.reason.clone()),
             ("enqueued", Some(when(input.enqueued_at()))),
+            ("due", input.due_at().map(when)),
             ("changed", Some(when(record.changed_at))),
             ("expires", record.expires_at.filter(|_| record.state.is_live()).map(when)),
             ("deliveries", Some(input.deliveries().to_string())),
             ("failures", Some(record.failures.to_string())),
+            ("coalescing key", input.coalescing_key().map(Into::into)),
+            ("author", input.author().map(Into::into)),
             ("source", input.source().map(Into::into)),
-            ("command", input.is_command().then(|| "yes".into())),
+            ("command", input.is_command().then(|| if input.detects_command() { "detected" } else { "yes" }.into())),
             ("metadata", metadata(input)),
             ("attachments", attachments(input)),
             ("text", Some(text.into())),
         ],
     )
+}
+
+/// Events come one by one, so only the columns of a known width are aligned.
+pub fn event(out: &mut impl Write, event: &LoggedEvent) -> Result<()> {
+    let EventLine { at, change, context_id, uuid, turn_id, reason, is_prefix, .. } = EventLine::new(event);
+    write!(out, "{at}  {change:9}  {}{}", escape(&context_id), if is_prefix { "*" } else { "" })?;
+    uuid.iter().try_for_each(|uuid| write!(out, "  {uuid}"))?;
+    turn_id.iter().try_for_each(|turn| write!(out, "  turn {turn}"))?;
+    reason.iter().filter(|reason| **reason != change).try_for_each(|reason| write!(out, "  {}", escape(reason)))?;
+    Ok(writeln!(out)?)
 }
 
 pub fn policy(out: &mut impl Write, policy: &Policy) -> Result<()> {

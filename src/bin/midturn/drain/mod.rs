@@ -8,6 +8,7 @@ mod terminal;
 #[cfg(unix)]
 pub mod watchdog;
 
+use std::collections::HashMap;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -45,7 +46,7 @@ pub fn run(queue: MessageQueueManager, arguments: Drain) -> Result<()> {
 /// An early return drops the claim, which releases it without a failure.
 fn drain(queue: &MessageQueueManager, arguments: &Arc<Drain>, shutdown: &Shutdown) -> Result<()> {
     let Some(claim) = wait_for_batch(queue, arguments, shutdown)? else { return Ok(()) };
-    if (arguments.merge || arguments.reminder)
+    if (arguments.merge.is_some() || arguments.reminder)
         && !arguments.json
         && let Some(input) = claim.inputs().iter().find(|input| input.attachments_json().is_some())
     {
@@ -78,11 +79,13 @@ fn write(out: impl Write, inputs: &[QueuedInput], arguments: &Drain, is_terminal
         (false, true) => Ok(text.lines().try_for_each(|line| writeln!(out, "{}", tables::escape(line)))?),
         (false, false) => Ok(writeln!(out, "{text}")?),
     };
-    if arguments.merge {
-        let merged = prompt::merge(inputs);
+    if let Some(language) = arguments.merge {
+        let merged = prompt::merge_with(inputs, |seconds| language.marker(seconds));
         message(&merged.text, &merged.uuids, &merged.attachments)?;
     } else if arguments.reminder {
-        for input in inputs {
+        let by_uuid = HashMap::<_, _>::from_iter(inputs.iter().map(|input| (input.uuid(), input)));
+        let order = prompt::reminders(inputs).uuids;
+        for input in order.iter().map(|uuid| by_uuid[uuid]) {
             message(&prompt::reminder(input), &[input.uuid()], &Attachments::of(slice::from_ref(input)))?;
         }
     } else if arguments.json || !arguments.command.is_empty() {

@@ -4,32 +4,46 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use chrono::{DateTime, Utc};
-use midturn::{ContextId, InputBuilder, QueuedInput};
+use midturn::{ContextId, InputBuilder, Mode, QueuedInput};
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess};
 use serde_json::value::RawValue;
+
+use super::numbers;
+use crate::args;
 
 const FIELDS: &[&str] = &[
     "context_id",
     "text",
     "priority",
+    "mode",
     "uuid",
     "key",
+    "coalescing_key",
+    "author",
     "source",
     "metadata",
     "attachments",
     "enqueued_at",
+    "due_at",
     "ttl",
     "command",
+    "detect_command",
 ];
 
 /// What `list --json` adds about an input's life in the queue that it came from.
-const IGNORED: &[&str] = &["sequence", "state", "deliveries", "failures", "reason", "changed_at", "expires_at"];
+const IGNORED: &[&str] = &["state", "deliveries", "failures", "reason", "changed_at", "expires_at"];
 
 /// An error may quote a field's name or a short value at several times its size, so longer ones are refused first.
 const LONGEST_WORD: usize = 256;
 
+pub struct Line {
+    pub input: QueuedInput,
+    /// The input's sequence in the queue that it came from, if `list --json` wrote the line.
+    pub sequence: Option<u64>,
+}
+
 /// `None` for a blank line.
-pub fn parse(line: &str) -> Result<Option<QueuedInput>> {
+pub fn parse(line: &str) -> Result<Option<Line>> {
     // Files that were joined have a byte order mark in the middle.
     let line = line.trim_start_matches('\u{feff}').trim_end();
     if line.is_empty() {
@@ -40,22 +54,41 @@ pub fn parse(line: &str) -> Result<Option<QueuedInput>> {
         let hint = if error.is_data() { "" } else { "; each line must be one JSON object" };
         anyhow!("{message:.400}{hint}")
     })?;
-    fields.build().map(Some)
+    let sequence = fields.sequence.and_then(|sequence| sequence.get().parse().ok());
+    Ok(Some(Line { input: fields.build()?, sequence }))
 }
 
 #[derive(Default)]
 struct Fields<'a> {
-    context_id: Option<String>,
+    context_id: Option<&'a RawValue>,
     text: Option<String>,
     priority: Option<String>,
+    mode: Option<String>,
     uuid: Option<String>,
-    key: Option<String>,
+    key: Option<&'a RawValue>,
+    coalescing_key: Option<&'a RawValue>,
+    author: Option<&'a RawValue>,
     source: Option<String>,
     metadata: Option<&'a RawValue>,
     attachments: Option<&'a RawValue>,
     enqueued_at: Option<String>,
+    due_at: Option<String>,
     ttl: Option<String>,
     command: Option<&'a RawValue>,
+    detect_command: Option<&'a RawValue>,
+    sequence: Option<&'a RawValue>,
+}
+
+fn flag(name: &str, value: Option<&RawValue>) -> Result<bool> {
+    match value.map(RawValue::get) {
+        None | Some("false") => Ok(false),
+        Some("true") => Ok(true),
+        Some(other) => bail!("{name} must be true or false, not {other:.40}"),
+    }
+}
+
+fn time(name: &str, text: Option<String>) -> Result<Option<DateTime<Utc>>> {
+    text.map(|text| args::time(&text).map_err(|expected| anyhow!("bad {name} {text:.40?}: {expected}"))).transpose()
 }
 
 impl Fields<'_> {
@@ -64,41 +97,44 @@ impl Fields<'_> {
             ("priority", &self.priority),
             ("uuid", &self.uuid),
             ("enqueued_at", &self.enqueued_at),
+            ("due_at", &self.due_at),
+            ("mode", &self.mode),
             ("ttl", &self.ttl),
         ];
         for (name, value) in words {
             ensure!(value.as_ref().is_none_or(|value| value.len() <= LONGEST_WORD), "{name} is too long");
         }
-        let is_command = match self.command.map(RawValue::get) {
-            None | Some("false") => false,
-            Some("true") => true,
-            Some(other) => bail!("command must be true or false, not {other:.40}"),
-        };
-        let context = ContextId::new(self.context_id.context("context_id is missing")?)?;
+        let is_command = flag("command", self.command)?;
+        let context = ContextId::new(numbers::id("context_id", self.context_id)?.context("context_id is missing")?)?;
         let mut input = QueuedInput::builder(&context, self.text.context("text is missing or null")?);
         if let Some(priority) = self.priority {
             input = input.priority(priority.parse()?);
         }
-        input = match (self.uuid, self.key) {
+        input = match (self.uuid, numbers::id("key", self.key)?) {
             (Some(_), Some(_)) => bail!("it has both a uuid and a key"),
             (Some(uuid), None) => input.uuid(uuid.parse().with_context(|| format!("bad uuid {uuid:.40?}"))?),
             (None, Some(key)) => input.key(key),
             (None, None) => input,
         };
-        if let Some(time) = self.enqueued_at {
-            let expected = || format!("enqueued_at {time:.40?} is not an RFC 3339 time such as 2030-01-31T09:00:00Z");
-            input = input.enqueued_at(time.parse::<DateTime<Utc>>().with_context(expected)?);
-        }
+        input = time("enqueued_at", self.enqueued_at)?.into_iter().fold(input, InputBuilder::enqueued_at);
+        input = time("due_at", self.due_at)?.into_iter().fold(input, InputBuilder::due_at);
         if let Some(ttl) = self.ttl {
             input = input.ttl(humantime::parse_duration(&ttl).with_context(|| format!("bad ttl {ttl:.40?}"))?);
         }
-        if self.source.is_some() && is_command {
-            bail!("an input with a source cannot be a command");
-        }
+        let mode = self.mode.map_or(Ok(Mode::default()), |mode| mode.parse())?;
+        ensure!(!is_command || self.source.is_none(), "an input with a source cannot be a command");
+        ensure!(!is_command || mode != Mode::Passive, "a passive input cannot be a command");
         input = self.source.into_iter().fold(input, InputBuilder::source);
-        input = self.metadata.into_iter().fold(input, InputBuilder::metadata_json);
+        input = numbers::id("author", self.author)?.into_iter().fold(input, InputBuilder::author);
+        input =
+            numbers::id("coalescing_key", self.coalescing_key)?.into_iter().fold(input, InputBuilder::coalescing_key);
+        if let Some(metadata) = self.metadata {
+            input = input.metadata_json(&numbers::quote_values(metadata)?);
+        }
         input = self.attachments.into_iter().fold(input, InputBuilder::attachments_json);
-        Ok(input.command(is_command).build()?)
+        let detects_command = flag("detect_command", self.detect_command)?;
+        input = if detects_command { input.detect_command() } else { input.command(is_command) };
+        Ok(input.mode(mode).build()?)
     }
 }
 
@@ -151,6 +187,12 @@ impl<'de> de::Visitor<'de> for Fields<'de> {
                 "enqueued_at" => fill(&mut map, &name, &mut self.enqueued_at),
                 "ttl" => fill(&mut map, &name, &mut self.ttl),
                 "command" => fill(&mut map, &name, &mut self.command),
+                "detect_command" => fill(&mut map, &name, &mut self.detect_command),
+                "mode" => fill(&mut map, &name, &mut self.mode),
+                "author" => fill(&mut map, &name, &mut self.author),
+                "coalescing_key" => fill(&mut map, &name, &mut self.coalescing_key),
+                "due_at" => fill(&mut map, &name, &mut self.due_at),
+                "sequence" => fill(&mut map, &name, &mut self.sequence),
                 name if IGNORED.contains(&name) => map.next_value::<IgnoredAny>().map(drop),
                 // Passing over it would hide a misspelt priority or uuid.
                 name => Err(de::Error::unknown_field(name, FIELDS)),

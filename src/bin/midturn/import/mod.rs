@@ -2,9 +2,11 @@
 
 mod decode;
 mod line;
+mod numbers;
+mod order;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -12,6 +14,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use midturn::{Error, MessageQueueManager, QueuedInput};
 
 use self::decode::Decoded;
+use self::line::Line;
+use self::order::Survey;
 use crate::tables::count;
 use crate::{Out, describe};
 
@@ -20,13 +24,18 @@ const LONGEST_LINE: usize = 7 * QueuedInput::MAX_BYTES;
 const BUFFER: usize = 1 << 16;
 
 pub fn run(path: &Path, open: impl FnOnce() -> midturn::Result<MessageQueueManager>, out: &mut Out) -> Result<()> {
-    let mut file = check(path)?;
+    let mut survey = Survey::default();
+    let mut file = check(path, &mut survey)?;
     // Whatever is appended from here on has not been checked, and is left out.
     let length = file.stream_position()?;
-    file.rewind()?;
-    let checked = inputs(progress("storing", Some(length))?.wrap_read((&file).take(length)));
-    let checked = checked.map(|next| next.map(|(_, input)| input).map_err(|error| Error::Invalid(describe(&error))));
-    let imported = open()?.import(checked).map_err(|error| match line_of(&error, &file) {
+    let bar = progress("storing", Some(length * survey.passes().len() as u64))?;
+    let file = &file;
+    let checked = survey.in_order(move || {
+        let pass = Pass { file, position: 0 }.take(length);
+        inputs(bar.wrap_read(pass)).map(|next| next.map(|(_, line)| line))
+    });
+    let checked = checked.map(|next| next.map_err(|error| Error::Invalid(describe(&error))));
+    let imported = open()?.import(checked).map_err(|error| match line_of(&error, file) {
         Some(number) => anyhow!(error).context(format!("line {number}")),
         None => anyhow!(error),
     })?;
@@ -39,9 +48,10 @@ pub fn run(path: &Path, open: impl FnOnce() -> midturn::Result<MessageQueueManag
 }
 
 /// Checks every line, and gives a file of them with its cursor at their end.
-fn check(path: &Path) -> Result<File> {
-    let read_all = |source: &mut dyn Read, length| {
-        inputs(progress("checking", length)?.wrap_read(source)).try_for_each(|next| next.map(drop))
+fn check(path: &Path, survey: &mut Survey) -> Result<File> {
+    let mut read_all = |source: &mut dyn Read, length| {
+        inputs(progress("checking", length)?.wrap_read(source))
+            .try_for_each(|next| next.map(|(_, line)| survey.add(&line)))
     };
     let source: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin())
@@ -79,6 +89,21 @@ impl Read for Spooled {
     }
 }
 
+/// A reader of a file with a position of its own, so that several can read it side by side.
+struct Pass<'a> {
+    file: &'a File,
+    position: u64,
+}
+
+impl Read for Pass<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.seek(SeekFrom::Start(self.position))?;
+        let length = self.file.read(buffer)?;
+        self.position += length as u64;
+        Ok(length)
+    }
+}
+
 /// A bar that draws only on a terminal, and is cleared when it is dropped.
 fn progress(verb: &str, length: Option<u64>) -> Result<ProgressBar> {
     let template = if length.is_some() { "{wide_bar} {bytes}/{total_bytes}" } else { "{spinner} {bytes}" };
@@ -87,7 +112,7 @@ fn progress(verb: &str, length: Option<u64>) -> Result<ProgressBar> {
 }
 
 /// Each input, with the number of its line.
-fn inputs(source: impl Read) -> impl Iterator<Item = Result<(u64, QueuedInput)>> {
+fn inputs(source: impl Read) -> impl Iterator<Item = Result<(u64, Line)>> {
     let mut reader = BufReader::with_capacity(BUFFER, Decoded::new(BufReader::with_capacity(BUFFER, source)));
     let mut next_line = move || {
         let mut line = Vec::new();
@@ -107,5 +132,5 @@ fn line_of(error: &Error, mut file: &File) -> Option<u64> {
     let Error::UuidInUse { uuid, context } = error else { return None };
     file.rewind().ok()?;
     let mut inputs = inputs(file).map_while(Result::ok);
-    inputs.find(|(_, input)| input.uuid() == *uuid && input.context() != context).map(|(number, _)| number)
+    inputs.find(|(_, Line { input, .. })| input.uuid() == *uuid && input.context() != context).map(|(number, _)| number)
 }

@@ -1,12 +1,19 @@
 //! The grammar of the command line, and its help.
 
+mod inputs;
+mod values;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{ArgGroup, Parser, Subcommand, ValueEnum};
-use midturn::{ContextId, Contexts, Overflow, Priority, State, TurnId, Uuid};
+use clap::{Parser, Subcommand, ValueEnum};
+use midturn::prompt::Language;
+use midturn::{ContextId, Contexts, EventCursor, Overflow, Priority, State, TurnId, Uuid};
+
+pub use self::inputs::{Edit, Enqueue, InputId, Target};
+pub use self::values::time;
+use self::values::{OrOff, cursor, file, languages, one_of, or_off, priorities, states};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -15,7 +22,7 @@ Examples:
   midturn list
   midturn drain --context main --wait 30s --json -- ./agent
 
-Exit codes: 0 done (an empty queue too), 1 failed, 2 usage, 3 queue full.";
+Exit codes: 0 done (an empty queue too), 1 failed, 2 usage, 3 queue full, 4 context busy.";
 
 /// A durable queue for what people type while an agent is working.
 #[derive(Parser)]
@@ -35,10 +42,13 @@ pub enum Command {
     /// Store one input and print its uuid
     #[command(after_help = "Examples:
   midturn enqueue --context main --priority now 'stop, wrong file'
+  midturn enqueue --context chat/1 --author Kim --mode passive 'lunch, anyone?'
+  midturn enqueue --context main --delay 10m 'see if the build is green'
   git diff | midturn enqueue --context main --source reviewer --key review-7 -")]
     Enqueue(Enqueue),
     /// Store a file of JSON Lines, all or nothing
     #[command(after_help = r#"Only context_id and text are required. It reads what `list --json` writes.
+A context_id, key, author or coalescing_key may be an integer, and a metadata value any number.
 
 Example:
   echo '{"context_id": "main", "text": "hello"}' | midturn import -"#)]
@@ -50,7 +60,7 @@ Example:
     #[command(after_help = "Examples:\n  midturn list --context main\n  midturn list --state dead --json")]
     List {
         /// Only this context
-        #[arg(long, value_name = "C")]
+        #[arg(long, value_name = "C", allow_negative_numbers = true)]
         context: Option<ContextId>,
         /// The state to show
         #[arg(long, default_value = "pending", value_parser = states(), ignore_case = true)]
@@ -64,31 +74,32 @@ Example:
   midturn drain --context main --merge
   midturn drain --context main --wait 30s -- python agent.py")]
     Drain(Drain),
+    /// Follow the events of inputs, turns and pauses, from any process
+    #[command(after_help = "Examples:
+  midturn watch --prefix chat/
+  midturn watch --from start --no-wait --json")]
+    Watch(Watch),
     /// Show what became of one input
+    #[command(override_usage = Target::usage("status", "[OPTIONS]"))]
     Status {
-        /// The input
-        uuid: Uuid,
+        #[command(flatten)]
+        target: Target,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Cancel one pending input
-    Cancel {
-        /// The input
-        uuid: Uuid,
-    },
-    /// Change one pending input, which keeps its uuid and sequence
-    #[command(group = ArgGroup::new("change").required(true).multiple(true))]
-    Edit {
-        /// The input
-        uuid: Uuid,
-        /// The new text, or - for standard input
-        #[arg(long, group = "change", allow_hyphen_values = true)]
-        text: Option<String>,
-        /// The new priority
-        #[arg(long, group = "change", value_parser = priorities(), ignore_case = true)]
-        priority: Option<Priority>,
-    },
+    #[command(override_usage = Target::usage("cancel", "[OPTIONS]"))]
+    #[command(after_help = "By key, an input can be cancelled before it arrives. It is then never delivered.")]
+    Cancel(Target),
+    /// Change or move one pending input, which keeps its uuid and sequence
+    #[command(override_usage = Target::usage("edit", "<CHANGES>"))]
+    #[command(after_help = "By key, the text can be changed before the input arrives. It gets that text when it does.
+
+Examples:
+  midturn edit --context chat/1 --key 4711 --text 'use main.rs instead'
+  midturn edit 07fbc4a1-53e9-58bc-92f1-82f4ee7ead4d --front")]
+    Edit(Edit),
     /// Make a dead, drained, expired or evicted input pending again
     Requeue {
         /// The input
@@ -165,7 +176,7 @@ Example:
 #[derive(clap::Args)]
 pub struct Context {
     /// The context
-    #[arg(long = "context", value_name = "C")]
+    #[arg(long = "context", value_name = "C", allow_negative_numbers = true)]
     pub id: ContextId,
 }
 
@@ -173,10 +184,10 @@ pub struct Context {
 #[group(required = true, multiple = false)]
 pub struct Scope {
     /// The context
-    #[arg(long, value_name = "C")]
+    #[arg(long, value_name = "C", allow_negative_numbers = true)]
     context: Option<ContextId>,
     /// Every context whose id starts with this
-    #[arg(long, value_name = "P")]
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
     prefix: Option<ContextId>,
 }
 
@@ -184,35 +195,6 @@ impl Scope {
     pub fn contexts(self) -> Contexts {
         self.context.map(Contexts::One).or(self.prefix.map(Contexts::Prefix)).expect("clap requires one of them")
     }
-}
-
-#[derive(clap::Args)]
-pub struct Enqueue {
-    #[command(flatten)]
-    pub context: Context,
-    /// How urgent it is
-    #[arg(long, default_value = "next", value_parser = priorities(), ignore_case = true)]
-    pub priority: Priority,
-    /// Its uuid; a second copy is not stored
-    #[arg(long, conflicts_with = "key")]
-    pub uuid: Option<Uuid>,
-    /// Your own id for it, from which the uuid is derived
-    #[arg(long)]
-    pub key: Option<String>,
-    /// The agent that sends it, if it is not the person
-    #[arg(long)]
-    pub source: Option<String>,
-    /// A tag; may be repeated
-    #[arg(long, value_name = "K=V", value_parser = tag)]
-    pub meta: Vec<(String, String)>,
-    /// How long it may wait, such as 30m
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
-    pub ttl: Option<Duration>,
-    /// Mark it as a command, which runs as a turn of its own
-    #[arg(long, conflicts_with = "source")]
-    pub command: bool,
-    /// The text, or - for standard input, byte for byte
-    pub text: String,
 }
 
 #[derive(clap::Args)]
@@ -232,18 +214,44 @@ pub struct Drain {
     /// is a message with its uuids and attachments
     #[arg(long)]
     pub json: bool,
-    /// Write each input as a system reminder
+    /// Write each input as a system reminder, in the order of arrival
     #[arg(long, conflicts_with = "merge")]
     pub reminder: bool,
-    /// Write the batch as one message, with time markers
-    #[arg(long)]
-    pub merge: bool,
+    /// Write the batch as one message, with time markers in English or in this language
+    #[arg(long, value_name = "LANGUAGE", value_parser = languages(), ignore_case = true)]
+    #[arg(num_args = 0..=1, default_missing_value = "english")]
+    pub merge: Option<Language>,
     /// How long the command's processes have to end, once told to, before they are killed
     #[arg(long, value_name = "D", default_value = "5s", value_parser = humantime::parse_duration)]
     pub grace: Duration,
     /// Pipe the batch to this command, whose exit code 0 acks it and 65 abandons it; any other fails it
     #[arg(last = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Watch {
+    /// Only this context
+    #[arg(long, value_name = "C", allow_negative_numbers = true, conflicts_with = "prefix")]
+    context: Option<ContextId>,
+    /// Only the contexts whose id starts with this
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    prefix: Option<ContextId>,
+    /// Begin after a cursor that --json printed, or at `start`, the oldest event kept [default: now]
+    #[arg(long, value_name = "CURSOR", value_parser = cursor)]
+    pub from: Option<EventCursor>,
+    /// Stop after the events so far, instead of waiting for more; needs --from
+    #[arg(long, requires = "from")]
+    pub no_wait: bool,
+    /// Print JSON Lines, each with its cursor
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Watch {
+    pub fn contexts(&self) -> Contexts {
+        self.context.clone().map(Contexts::One).or(self.prefix.clone().map(Contexts::Prefix)).unwrap_or(Contexts::All)
+    }
 }
 
 #[derive(clap::Args)]
@@ -271,9 +279,6 @@ pub struct PolicyChange {
     pub retention: Option<Duration>,
 }
 
-/// Named, because clap gives `Option<Option<T>>` a meaning of its own.
-pub type OrOff<T> = Option<T>;
-
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Waiting {
     /// Run it as the next turn
@@ -282,33 +287,4 @@ pub enum Waiting {
     Pause,
     /// Cancel it
     Discard,
-}
-
-fn or_off<T, E>(text: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<OrOff<T>, E> {
-    if text.eq_ignore_ascii_case("off") { Ok(None) } else { parse(text).map(Some) }
-}
-
-/// Elsewhere `-` is standard input, so here it would be a surprising name for a file.
-fn file() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(|path| if path.as_os_str() == "-" { Err("it must be a file") } else { Ok(path) })
-}
-
-fn tag(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
-}
-
-/// Lists the names in help and completions, and parses with the library.
-fn one_of<T>(names: impl Into<PossibleValuesParser>) -> impl TypedValueParser<Value = T>
-where
-    T: std::str::FromStr<Err = midturn::Error> + Clone + Send + Sync + 'static,
-{
-    names.into().try_map(|name| name.parse())
-}
-
-fn priorities() -> impl TypedValueParser<Value = Priority> {
-    one_of(Priority::ALL.map(Priority::name))
-}
-
-fn states() -> impl TypedValueParser<Value = State> {
-    one_of(State::ALL.iter().map(|state| state.name()))
 }

@@ -1,20 +1,21 @@
 //! What each command does.
 
-use std::io::{self, BufWriter, Read, Write};
+mod inputs;
+mod watch;
+
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use clap::CommandFactory;
 use clap::error::ErrorKind;
-use midturn::{
-    Contexts, Edit, Error, Event, Filter, MessageQueueManager, QueuedInput, Record, SqliteRepository, Stop, Uuid,
-};
+use midturn::{Contexts, Event, Filter, MessageQueueManager, SqliteRepository, Stop};
 
-use crate::args::{Args, Command, Enqueue, PolicyChange, Waiting};
+use crate::args::{Args, Command, PolicyChange, Waiting};
 use crate::location::Location;
 use crate::tables::{self, count};
-use crate::{Out, drain, import, json, tell};
+use crate::{Out, drain, import, json};
 
 pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
     // Only `reap` runs the reaper, so that looking at a queue never changes it.
@@ -24,12 +25,7 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
         Command::Init => open(true).map(drop)?,
         Command::Enqueue(arguments) => {
             required(&db);
-            let input = input(arguments)?;
-            let receipt = open(true)?.enqueue(input)?;
-            if receipt.is_duplicate() {
-                tell(format_args!("already stored; the first copy is {}", receipt.state()));
-            }
-            writeln!(out, "{}", receipt.uuid())?;
+            inputs::enqueue(arguments, || open(true), out)?;
         }
         Command::Import { file } => {
             required(&db);
@@ -45,20 +41,11 @@ pub fn run(Args { db, command }: Args, out: &mut Out) -> Result<()> {
             }
         }
         Command::Drain(arguments) => drain::run(queue()?, arguments)?,
-        Command::Status { uuid, json: true } => json::record(out, &status(&queue()?, uuid)?)?,
-        Command::Status { uuid, json: false } => tables::status(out, &status(&queue()?, uuid)?)?,
-        Command::Cancel { uuid } => {
-            let queue = queue()?;
-            if !queue.remove(uuid)? {
-                let state = status(&queue, uuid)?.state;
-                let state = if state == midturn::State::Pending { midturn::State::Expired } else { state };
-                bail!(Error::WrongState { action: "cancel", uuid, state });
-            }
-        }
-        Command::Edit { uuid, text, priority } => {
-            let edit = text.map(text_or_stdin).transpose()?.into_iter().fold(Edit::new(), Edit::text);
-            queue()?.edit(uuid, priority.into_iter().fold(edit, Edit::priority))?;
-        }
+        Command::Watch(arguments) => watch::run(&queue()?, &arguments, out)?,
+        Command::Status { target, json: true } => json::record(out, &inputs::status(&queue()?, &target.id())?)?,
+        Command::Status { target, json: false } => tables::status(out, &inputs::status(&queue()?, &target.id())?)?,
+        Command::Cancel(target) => inputs::cancel(&queue()?, &target.id(), out)?,
+        Command::Edit(arguments) => inputs::edit(&queue()?, arguments, out)?,
         Command::Requeue { uuid } => queue()?.requeue(uuid)?,
         Command::Clear(context) => writeln!(out, "cancelled {}", count(queue()?.clear(&context.id)?))?,
         Command::Pause(scope) => queue()?.pause(scope.contexts())?,
@@ -123,34 +110,6 @@ fn required(db: &Option<PathBuf>) -> &Path {
             .error(ErrorKind::MissingRequiredArgument, "name the queue's file with --db FILE or MIDTURN_DB")
             .exit()
     })
-}
-
-fn status(queue: &MessageQueueManager, uuid: Uuid) -> Result<Record> {
-    Ok(queue.status(uuid)?.ok_or(Error::NotFound(uuid))?)
-}
-
-fn input(arguments: Enqueue) -> Result<QueuedInput> {
-    let text = text_or_stdin(arguments.text)?;
-    let mut builder =
-        QueuedInput::builder(&arguments.context.id, text).priority(arguments.priority).command(arguments.command);
-    builder = arguments.uuid.into_iter().fold(builder, |builder, uuid| builder.uuid(uuid));
-    builder = arguments.key.into_iter().fold(builder, |builder, key| builder.key(key));
-    builder = arguments.source.into_iter().fold(builder, |builder, source| builder.source(source));
-    builder = arguments.ttl.into_iter().fold(builder, |builder, ttl| builder.ttl(ttl));
-    builder = arguments.meta.into_iter().fold(builder, |builder, (key, value)| builder.metadata(key, value));
-    Ok(builder.build()?)
-}
-
-fn text_or_stdin(text: String) -> Result<String> {
-    if text != "-" {
-        return Ok(text);
-    }
-    let (mut bytes, limit) = (Vec::new(), QueuedInput::MAX_BYTES);
-    io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
-    if bytes.len() > limit {
-        bail!(Error::TooLarge { what: "input", limit });
-    }
-    String::from_utf8(bytes).context("standard input is not UTF-8 text")
 }
 
 fn policy(queue: &MessageQueueManager, change: &PolicyChange, out: &mut Out) -> Result<()> {
