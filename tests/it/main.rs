@@ -6,6 +6,7 @@ mod batches;
 mod browser;
 mod chaos;
 mod cli;
+mod cli_inputs;
 #[path = "../common/mod.rs"]
 mod common;
 mod connecting;
@@ -40,3 +41,4 @@ mod stalls;
 mod subscriptions;
 mod support;
 mod uncertain_commits;
+mod watch;

@@ -66,6 +66,11 @@ impl Process {
         line.ok()
     }
 
+    /// The next line, if it has written one.
+    pub fn next_so_far(&mut self) -> Option<String> {
+        self.lines.try_recv().ok()
+    }
+
     /// The last of the lines that it has written so far.
     pub fn latest(&mut self) -> Option<String> {
         self.lines.try_iter().last()
