@@ -10,12 +10,12 @@ use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Instant;
 
-use scheduled_thread_pool::ScheduledThreadPool;
 use tokio::sync::oneshot;
 use tokio::time::timeout_at;
 
 use super::call::{self, Call, Job};
 use super::group_commit::Lead;
+use super::thread_pool::ThreadPool;
 use super::write_queue::{Caller, Status};
 use super::{Engine, Op, Rule};
 use crate::error::{Error, Result};
@@ -26,8 +26,8 @@ const READERS: usize = 4;
 /// The threads, which start when they are first needed.
 #[derive(Default)]
 pub struct Threads {
-    readers: OnceLock<ScheduledThreadPool>,
-    writers: OnceLock<ScheduledThreadPool>,
+    readers: OnceLock<ThreadPool>,
+    writers: OnceLock<ThreadPool>,
 }
 
 /// A write that is in the queue or under way, as long as its future waits for it.
@@ -50,10 +50,9 @@ impl<T, R: Rule<T>> Drop for Awaited<'_, T, R> {
 }
 
 impl Engine {
-    fn spawn(&self, pool: &OnceLock<ScheduledThreadPool>, size: usize, work: impl FnOnce(&Self) + Send + 'static) {
-        let start = || ScheduledThreadPool::builder().num_threads(size).thread_name_pattern("midturn-async").build();
+    fn spawn(&self, pool: &OnceLock<ThreadPool>, size: usize, work: impl FnOnce(&Self) + Send + 'static) {
         if let Some(engine) = self.this.upgrade() {
-            pool.get_or_init(start).execute(move || work(&engine));
+            pool.get_or_init(|| ThreadPool::new(size)).execute(move || work(&engine));
         }
     }
 

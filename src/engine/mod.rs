@@ -11,6 +11,8 @@ mod listeners;
 mod op;
 #[cfg(all(test, feature = "testing"))]
 mod tests;
+#[cfg(feature = "tokio")]
+mod thread_pool;
 mod wait;
 mod waiters;
 mod write_queue;

@@ -24,7 +24,7 @@ use postgres::{Config, Socket};
 use self::cache::Cache;
 use self::connect::Connector;
 use self::notify::{Notifier, Worker};
-use self::session::{Session, Slots};
+use self::session::Session;
 use self::transaction::Transaction;
 use crate::backend::miscounted;
 use crate::backend::pool::Pool;
@@ -47,7 +47,7 @@ const WRITERS: usize = 9;
 /// the wrappers of the `tokio` feature there.
 pub struct PostgresRepository {
     connector: Connector,
-    sessions: Pool<Slots>,
+    sessions: Pool<Session>,
     /// The owner, and the idle session whose advisory lock keeps it alive.
     owner: Mutex<Option<(OwnerId, Session)>>,
     /// The server's processes of sessions that were lost in a write, which may yet commit.
@@ -87,7 +87,7 @@ impl PostgresRepository {
             return Err(Error::Open { location: connector.location(), reason, source: None });
         }
         schema::migrate(&mut session)?;
-        let (sessions, notifier) = (Pool::new(Slots, SESSIONS, TIMEOUT), Notifier::new(connector.clone()));
+        let (sessions, notifier) = (Pool::new(SESSIONS, TIMEOUT)?, Notifier::new(connector.clone()));
         *sessions.get()? = Some(session);
         let (owner, lost, cache, listeners) = Default::default();
         Ok(Self { connector, sessions, owner, lost, cache, notifier, listeners })

@@ -1,7 +1,6 @@
 //! A connection with its settings and prepared statements.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use postgres::error::SqlState;
@@ -118,25 +117,4 @@ fn explain(error: postgres::Error) -> Error {
         [SqlState::T_R_SERIALIZATION_FAILURE, SqlState::T_R_DEADLOCK_DETECTED, SqlState::UNIQUE_VIOLATION];
     let is_ours = error.as_db_error().and_then(|error| error.table()).is_none_or(|table| table.starts_with("midturn_"));
     if is_ours && error.code().is_some_and(|code| CONFLICTS.contains(code)) { Error::Busy } else { translate(error) }
-}
-
-/// The pool holds slots that their users fill. If r2d2 connected, it would retry in silence until
-/// its timeout and then give only a string.
-pub struct Slots;
-
-impl r2d2::ManageConnection for Slots {
-    type Connection = Option<Session>;
-    type Error = Infallible;
-
-    fn connect(&self) -> Result<Option<Session>, Infallible> {
-        Ok(None)
-    }
-
-    fn is_valid(&self, _: &mut Option<Session>) -> Result<(), Infallible> {
-        Ok(())
-    }
-
-    fn has_broken(&self, _: &mut Option<Session>) -> bool {
-        false
-    }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use r2d2::ManageConnection;
 use r2d2_sqlite::SqliteConnectionManager;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
@@ -177,12 +178,24 @@ pub fn pragma<T: rusqlite::types::FromSql>(connection: &Connection, pragma: &str
     values.and_then(|mut values| values.pop().ok_or(rusqlite::Error::QueryReturnedNoRows)).map_err(translate)
 }
 
-pub type Readers = Arc<Pool<SqliteConnectionManager>>;
+/// The connections that only read.
+#[derive(Clone)]
+pub struct Readers(Arc<(Pool<Connection>, SqliteConnectionManager)>);
 
-pub fn readers(path: &Path, busy_timeout: Duration) -> Readers {
-    let manager = SqliteConnectionManager::file(path).with_flags(FLAGS).with_init(move |connection| {
-        configure_reader(connection, busy_timeout)?;
-        connection.execute_batch("PRAGMA cache_size = -1024")
-    });
-    Arc::new(Pool::new(manager, 8, busy_timeout))
+impl Readers {
+    pub fn new(path: &Path, busy_timeout: Duration) -> Result<Self> {
+        let manager = SqliteConnectionManager::file(path).with_flags(FLAGS).with_init(move |connection| {
+            configure_reader(connection, busy_timeout)?;
+            connection.execute_batch("PRAGMA cache_size = -1024")
+        });
+        Ok(Self(Arc::new((Pool::new(8, busy_timeout)?, manager))))
+    }
+
+    pub fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let (pool, manager) = &*self.0;
+        match &mut *pool.get()? {
+            Some(connection) => work(connection),
+            empty => work(empty.insert(manager.connect().map_err(translate)?)),
+        }
+    }
 }

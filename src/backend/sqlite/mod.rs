@@ -90,7 +90,7 @@ impl SqliteOptions {
         let files = writer.files.clone();
         let open = Open {
             subscriptions: Mutex::default(),
-            readers: connect::readers(&files.database, self.busy_timeout),
+            readers: Readers::new(&files.database, self.busy_timeout)?,
             writer: Mutex::new(writer),
             owners: Owners::new(files.clone()),
             files,
@@ -175,10 +175,11 @@ impl MessageQueueRepository for SqliteRepository {
     fn read(&self, work: &mut dyn FnMut(&mut dyn ReadTx)) -> Result<()> {
         let open = self.opened_here()?;
         open.files.check_lately()?;
-        let connection = open.readers.get()?;
-        run(&connection, "BEGIN", ())?;
-        tables::read(&connection, &open.owners, work);
-        roll_back(&connection)
+        open.readers.with(|connection| {
+            run(connection, "BEGIN", ())?;
+            tables::read(connection, &open.owners, work);
+            roll_back(connection)
+        })
     }
 
     fn write(&self, plan: &WritePlan, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {

@@ -61,7 +61,7 @@ struct Listener {
 impl Subscription {
     pub fn start(files: &Arc<Files>, readers: Readers, topic: Topic, on_change: Waker) -> Result<Self> {
         let (cursor, depth) = match topic {
-            Topic::Contexts => (Some(Cursor::at_end(&*readers.get()?)?), RecursiveMode::NonRecursive),
+            Topic::Contexts => (Some(readers.with(Cursor::at_end)?), RecursiveMode::NonRecursive),
             Topic::Log => (None, RecursiveMode::Recursive),
         };
         let listener = Arc::new(Mutex::new(Some(Listener { files: files.clone(), readers, on_change, cursor })));
@@ -99,8 +99,8 @@ impl Listener {
                 None
             }
             Ok(event) if !event.need_rescan() => {
-                let reader = self.files.check_lately().and_then(|()| self.readers.get());
-                reader.and_then(|reader| cursor.advance(&reader)).ok().flatten()
+                let advance = |()| self.readers.with(|reader| cursor.advance(reader));
+                self.files.check_lately().and_then(advance).ok().flatten()
             }
             _ => None,
         };
