@@ -30,6 +30,9 @@ class Scope(Twin):
     async def _leave(self, error: BaseException | None) -> None:
         raise NotImplementedError
 
+    def _let_go(self) -> None:
+        """Gives back what it holds, in the background. A native call that is dropped unmade does that."""
+
 
 class BlockingScope(Scope, Blocking):
     def __enter__(self) -> Self:
@@ -44,8 +47,10 @@ class AwaitingScope(Scope, Awaiting):
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        # A coroutine that is being closed may not await. What it held goes back once it is freed.
-        if not isinstance(error, GeneratorExit):
+        # A coroutine that is being closed may not await.
+        if isinstance(error, GeneratorExit):
+            self._let_go()
+        else:
             await self._leave(error)
 
 
@@ -118,6 +123,10 @@ class BaseClaim(Scope, Sequence[Input]):
     async def abandon(self, reason: str) -> None:
         """Makes the inputs dead at once, because they will never work."""
         await self._run(self._native.abandon(reason))
+
+    def _let_go(self) -> None:
+        if not self._native.is_settled:
+            self._native.release().cancel()
 
     async def _leave(self, error: BaseException | None) -> None:
         if self._native.is_settled:

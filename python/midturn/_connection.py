@@ -118,6 +118,9 @@ class Connection(Scope):
         """
         await self._run(self._closing())
 
+    def _let_go(self) -> None:
+        self._closing().cancel()
+
     async def _leave(self, error: BaseException | None) -> None:
         await self._run(self._closing())
 

@@ -213,6 +213,12 @@ class Input:
     def __hash__(self) -> int:
         return hash(self._native.uuid)
 
+    def __getstate__(self) -> str:
+        return self._native.to_json()
+
+    def __setstate__(self, state: str) -> None:
+        self._native = _native.Input.from_json(state)
+
     def __repr__(self) -> str:
         text = self.text
         return f"Input({self.context!r}, {text if len(text) <= 40 else text[:39] + '…'!r}, uuid='{self.uuid}')"

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
-from . import _event_loop, _native
-from ._twins import block, complete
+from . import _native
+from ._twins import Blocking, complete
 
 if TYPE_CHECKING:
     from ._queue import AsyncQueue, Queue
@@ -26,30 +24,49 @@ class LoggingListener:
 
 
 class Metrics:
-    """Measures the queue around each turn of an agent, and logs one line for each at INFO."""
+    """Measures a queue around each turn of an agent, and logs one line for each at INFO.
 
-    def __init__(self) -> None:
-        self._native = _native.Metrics()
+    Share one between turns. Once it has been used, it keeps the database open until it is freed.
+    """
+
+    def __init__(self, queue: Queue | AsyncQueue) -> None:
+        self._queue = queue
+        self._native: tuple[_native.Queue, _native.Metrics] | None = None
 
     @property
     def counts(self) -> dict[str, int]:
         """How many "executions" have ended, and how many inputs were "enqueued" and "drained" during them."""
-        return dict(self._native.counts())
+        counts = (0, 0, 0) if self._native is None else self._native[1].counts()
+        return dict(zip(("executions", "enqueued", "drained"), counts, strict=True))
 
-    @contextlib.contextmanager
-    def measure(self, queue: Queue, context: str) -> Iterator[None]:
-        """Measures what `queue` does in `context` during a `with` block."""
-        measurement = block(self._native.begin(complete(queue._open()), context))
-        try:
-            yield
-        finally:
-            block(measurement.end())
+    def measure(self, context: str) -> Measurement:
+        """Measures what happens in `context` during a `with` block, or an `async with` block for an `AsyncQueue`."""
+        return Measurement(self, context)
 
-    @contextlib.asynccontextmanager
-    async def measure_async(self, queue: AsyncQueue, context: str) -> AsyncIterator[None]:
-        """As `measure`, for an `async with` block."""
-        measurement = await _event_loop.run(self._native.begin(await queue._open(), context))
-        try:
-            yield
-        finally:
-            await _event_loop.run(measurement.end())
+    async def _begin(self, context: str) -> _native.Measurement:
+        opened = await self._queue._open()
+        # After a fork the native queue is another one.
+        if self._native is None or self._native[0] is not opened:
+            self._native = (opened, _native.Metrics(opened))
+        return await self._queue._run(self._native[1].begin(context))
+
+
+class Measurement:
+    """One turn under measurement; see `Metrics.measure`."""
+
+    def __init__(self, metrics: Metrics, context: str) -> None:
+        self._metrics, self._context = metrics, context
+
+    async def __aenter__(self) -> None:
+        self._native = await self._metrics._begin(self._context)
+
+    async def __aexit__(self, *outcome: object) -> None:
+        await self._metrics._queue._run(self._native.end())
+
+    def __enter__(self) -> None:
+        if not isinstance(self._metrics._queue, Blocking):
+            raise TypeError("measure an AsyncQueue with `async with`")
+        complete(self.__aenter__())
+
+    def __exit__(self, *outcome: object) -> None:
+        complete(self.__aexit__())

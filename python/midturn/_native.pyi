@@ -12,6 +12,38 @@ _Predicate: TypeAlias = Callable[[Input], bool] | None
 _Merged: TypeAlias = tuple[str, list[int], str]
 _Interrupt: TypeAlias = Literal["urgent", "stopped"]
 
+__all__ = [
+    "Call",
+    "Claim",
+    "Contexts",
+    "Edit",
+    "Filter",
+    "Input",
+    "Job",
+    "Listener",
+    "LoggingListener",
+    "ManualClock",
+    "Measurement",
+    "Metrics",
+    "Queue",
+    "Records",
+    "Server",
+    "Settings",
+    "Target",
+    "Turn",
+    "TurnOptions",
+    "Wakeups",
+    "__version__",
+    "forward_logs",
+    "guidance",
+    "leave_interpreter",
+    "marker",
+    "merge",
+    "reminder",
+    "reminders",
+    "restore",
+    "wind_down",
+]
 __version__: str
 
 @final
@@ -92,6 +124,9 @@ class Input:
         reject_if_busy: bool,
         enqueued_at: int | None,
     ) -> Self: ...
+    @staticmethod
+    def from_json(json: str) -> Input: ...
+    def to_json(self) -> str: ...
     @property
     def uuid(self) -> int: ...
     @property
@@ -261,9 +296,9 @@ class LoggingListener:
 
 @final
 class Metrics:
-    def __new__(cls) -> Self: ...
-    def counts(self) -> list[tuple[str, int]]: ...
-    def begin(self, queue: Queue, context: str) -> Call[Measurement]: ...
+    def __new__(cls, queue: Queue) -> Self: ...
+    def counts(self) -> tuple[int, int, int]: ...
+    def begin(self, context: str) -> Call[Measurement]: ...
 
 @final
 class Measurement:

@@ -79,6 +79,10 @@ class BaseTransaction(Scope):
             committing = (await self._owner()).commit(claims, self._inputs)
         self.receipts = [_values.receipt(fields) for fields in await self._run(committing)]
 
+    def _let_go(self) -> None:
+        for claim in self._claims:
+            claim._let_go()
+
     async def _leave(self, error: BaseException | None) -> None:
         if self._is_over:
             return

@@ -150,6 +150,9 @@ class BaseTurn(Scope, Generic[ClaimT, TransactionT]):
     def _followed_by(self, native: _native.Turn | None) -> Self | None:
         return None if native is None else type(self)(native)
 
+    def _let_go(self) -> None:
+        self._native.suspend(None).cancel()
+
     async def _leave(self, error: BaseException | None) -> None:
         if self._native.is_ended:
             return

@@ -1,7 +1,7 @@
 //! An input, which Python builds and reads.
 
 use midturn::serde_json::value::RawValue;
-use midturn::{QueuedInput, Uuid};
+use midturn::{QueuedInput, Uuid, serde_json};
 use pyo3::prelude::*;
 
 use crate::arguments::{self, Any, date, optional_text, parse, span};
@@ -78,6 +78,15 @@ impl Input {
             builder = builder.reject_if_busy();
         }
         Ok(Self(builder.build()?))
+    }
+
+    #[staticmethod]
+    fn from_json(json: &str) -> Result<Self> {
+        serde_json::from_str(json).map(Self).map_err(|error| Failure::invalid(error.to_string()))
+    }
+
+    fn to_json(&self) -> Result<String> {
+        serde_json::to_string(&self.0).map_err(|error| Failure::invalid(error.to_string()))
     }
 
     #[getter]

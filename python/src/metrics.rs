@@ -1,6 +1,6 @@
 //! The crate's two points of observation.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use midturn::{ContextId, LoggingMessageQueueListener, MetricsGuard, QueueMetricsInterceptor};
 use pyo3::prelude::*;
@@ -32,46 +32,35 @@ impl LoggingListener {
     }
 }
 
-type Totals = Arc<Mutex<[u64; 3]>>;
-
-/// An interceptor keeps its queue open, so each measurement has its own, and this adds them up.
 #[pyclass(frozen, module = "midturn._native")]
-pub struct Metrics(Totals);
+pub struct Metrics(QueueMetricsInterceptor, Open);
 
 #[pymethods]
 impl Metrics {
     #[new]
-    fn new() -> Self {
-        Self(Totals::default())
+    fn new(queue: &Queue) -> Result<Self> {
+        queue.opened().map(|open| Self(QueueMetricsInterceptor::new(open.inner().as_sync()), open))
     }
 
-    fn counts(&self) -> Vec<(&str, u64)> {
-        ["executions", "enqueued", "drained"].into_iter().zip(*lock(&self.0)).collect()
+    fn counts(&self) -> (u64, u64, u64) {
+        (self.0.executions_observed(), self.0.enqueued_during_executions(), self.0.drained_during_executions())
     }
 
-    fn begin(&self, queue: &Queue, context: Any) -> Result<Call> {
-        let (totals, open, context) = (self.0.clone(), queue.opened()?, parse::<ContextId>("context", context)?);
-        Ok(Call::offloaded(move || {
-            let interceptor = QueueMetricsInterceptor::new(open.inner().as_sync());
-            Ok(Measurement(totals, Mutex::new(Some((interceptor.begin(&context), interceptor, open)))))
-        }))
+    fn begin(&self, context: Any) -> Result<Call> {
+        let (interceptor, open, context) = (self.0.clone(), self.1.clone(), parse::<ContextId>("context", context)?);
+        Ok(Call::offloaded(move || Ok(Measurement(Mutex::new(Some((interceptor.begin(&context), open)))))))
     }
 }
 
 #[pyclass(frozen, module = "midturn._native")]
-pub struct Measurement(Totals, Mutex<Option<(MetricsGuard, QueueMetricsInterceptor, Open)>>);
+pub struct Measurement(Mutex<Option<(MetricsGuard, Open)>>);
 
 #[pymethods]
 impl Measurement {
     fn end(&self) -> Call {
-        let (totals, running) = (self.0.clone(), lock(&self.1).take());
+        let running = lock(&self.0).take();
         Call::offloaded(move || {
-            if let Some((guard, seen, _open)) = running {
-                drop(guard);
-                let counts =
-                    [seen.executions_observed(), seen.enqueued_during_executions(), seen.drained_during_executions()];
-                lock(&totals).iter_mut().zip(counts).for_each(|(total, count)| *total += count);
-            }
+            drop(running);
             Ok(nothing(()))
         })
     }
