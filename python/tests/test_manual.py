@@ -1,0 +1,47 @@
+"""What users read is true: the code of the manual, the types and the version."""
+
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import midturn
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_a_pages_code_runs_and_is_well_typed(page, tmp_path):
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    assert blocks
+    (tmp_path / "page.py").write_text("\n".join(blocks))
+    subprocess.run([sys.executable, "-W", "error", "page.py"], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-m", "mypy", "--strict", "page.py"], cwd=tmp_path, check=True)
+
+
+def test_mypy_tells_the_two_forms_apart(tmp_path):
+    # Strict mypy reports an ignore that silences nothing, so each of these lines must be an error.
+    (tmp_path / "misuse.py").write_text("""
+import midturn
+
+async def misuse(blocking: midturn.Queue, awaited: midturn.AsyncQueue) -> None:
+    await blocking.enqueue("a", "b")  # type: ignore[misc]
+    awaited.enqueue("a", "b")  # type: ignore[unused-coroutine]
+    blocking.enqueue("a", "b", priority="soon")  # type: ignore[arg-type]
+    blocking.enqueue("a", "b", colour="red")  # type: ignore[call-arg]
+    async with awaited.claim("a") as batch:
+        batch[0].body  # type: ignore[attr-defined]
+        batch.ack()  # type: ignore[unused-coroutine]
+""")
+    subprocess.run([sys.executable, "-m", "mypy", "--strict", "misuse.py"], cwd=tmp_path, check=True)
+
+
+def test_enqueue_is_typed_with_every_keyword_of_an_input():
+    assert list(midturn.InputOptions.__annotations__) == list(inspect.signature(midturn.Input).parameters)[2:]
+
+
+def test_the_package_has_the_crates_version():
+    assert f'\nversion = "{midturn.__version__}"\n' in (ROOT / "Cargo.toml").read_text()
