@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::MessageQueueManager;
 use crate::error::Result;
 use crate::handle::Handle;
-use crate::model::{ContextId, Contexts, Filter, Policy, Priority, QueuedInput, Record, State, Stats};
+use crate::model::{ContextId, ContextStats, Contexts, Filter, Policy, Priority, QueuedInput, Record, State, Stats};
 use crate::rules::query::{self, Pages};
 use crate::rules::select::{Purpose, select};
 
@@ -84,6 +84,11 @@ impl MessageQueueManager {
     /// Counts by state, and a line for each active context. It reads the whole of history.
     pub fn stats(&self) -> Result<Stats> {
         self.handle.read(query::stats)
+    }
+
+    /// One context's line of [`stats`](Self::stats), even if it is idle. It reads no history.
+    pub fn context_stats(&self, context: &ContextId) -> Result<ContextStats> {
+        self.handle.read(|tx| query::stats_of(tx, context))
     }
 
     /// The stored policy.

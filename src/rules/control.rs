@@ -17,6 +17,8 @@ use crate::model::{
 };
 use crate::repository::{ContextScan, Control, Mutation, OwedTurn, Row, Settings};
 
+pub const PREFIX_PAUSED: &str = "its prefix is paused";
+
 pub fn recall(tx: &mut Tx, selection: Selection) -> Step<Vec<QueuedInput>> {
     let cancel = |Picked { row, input }| settle::remove(tx, row, Removal::Cancelled, "recalled").map(|()| input);
     selection.batch.into_iter().map(cancel).collect()
@@ -78,7 +80,7 @@ fn set_pauses(tx: &mut Tx, contexts: &Contexts, is_paused: bool) -> Step<bool> {
 /// Pauses a context that is about to get work, if its prefix is paused.
 pub fn inherit_pause(tx: &mut Tx, id: &ContextId) -> Step<()> {
     if tx.settings()?.pauses.cover(&id.into()) && tx.control(id)?.paused.is_none() {
-        tx.control_mut(id)?.paused = Some("its prefix is paused".into());
+        tx.control_mut(id)?.paused = Some(PREFIX_PAUSED.into());
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use uuid::Uuid;
 
 use super::cursor::Cursor;
-use super::{Step, Tx, settle};
+use super::{Step, Tx, control, settle};
 use crate::model::{ContextId, ContextStats, Contexts, Priority, Record, State, Stats, TurnId, WaitReason, time};
 use crate::repository::{ContextRow, ContextScan, Count, Row, RunningTurn, Scan};
 
@@ -115,6 +115,17 @@ pub fn stats(tx: &mut Tx) -> Step<Stats> {
     states.entry(State::Expired).and_modify(|count| *count += overdue);
     let active = tx.contexts(ContextScan::Active(&Contexts::All))?;
     Ok(Stats { states, contexts: active.into_iter().map(|context| context_stats(tx, context)).collect::<Step<_>>()? })
+}
+
+/// The stats of one context, which may be idle or unknown.
+pub fn stats_of(tx: &mut Tx, id: &ContextId) -> Step<ContextStats> {
+    let context = ContextRow { id: id.clone(), counts: tx.counts(id)?, control: tx.control(id)?.clone() };
+    let mut stats = context_stats(tx, context)?;
+    // A context inherits the pause of its prefix only when it gets work.
+    if stats.pause_reason.is_none() && tx.settings()?.pauses.cover(&id.into()) {
+        (stats.wait_reason, stats.pause_reason) = (Some(WaitReason::Paused), Some(control::PREFIX_PAUSED.into()));
+    }
+    Ok(stats)
 }
 
 fn context_stats(tx: &mut Tx, ContextRow { id, counts, control }: ContextRow) -> Step<ContextStats> {

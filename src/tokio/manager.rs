@@ -9,8 +9,8 @@ use crate::engine::{Wait, Want};
 use crate::error::{Error, Result};
 use crate::manager::{claim_wait, next_events};
 use crate::model::{
-    ContextId, Contexts, Edit, EventCursor, Filter, LoggedEvent, Policy, Priority, QueuedInput, Reaped, Receipt,
-    Record, Released, State, Stats, Stop, TurnId,
+    ContextId, ContextStats, Contexts, Edit, EventCursor, Filter, LoggedEvent, Policy, Priority, QueuedInput, Reaped,
+    Receipt, Record, Released, State, Stats, Stop, TurnId,
 };
 use crate::ops;
 use crate::sync::lock;
@@ -232,6 +232,7 @@ impl MessageQueueManager {
         call snapshot(;) -> Vec<QueuedInput>;
         read status(; uuid: Uuid) -> Option<Record>;
         read depth(&context: ContextId;) -> u64;
+        read context_stats(&context: ContextId;) -> ContextStats;
         call size(;) -> u64;
         call stats(;) -> Stats;
         read event_cursor(;) -> EventCursor;

@@ -1,7 +1,7 @@
 //! Edit, recall, pause, history and the other calls of an operator.
 
 use super::rig::*;
-use crate::{Change, Contexts, Edit, Error, Filter, Priority, Removal, Result, State};
+use crate::{Change, Contexts, Edit, Error, Filter, Priority, Removal, Result, State, WaitReason};
 
 pub fn an_edit_keeps_uuid_and_sequence(rig: &Rig) -> Result<()> {
     let uuids = rig.put("a? b")?;
@@ -114,5 +114,20 @@ pub fn stats_count_states_and_contexts(rig: &Rig) -> Result<()> {
         (main.pending, main.claimed, main.oldest_enqueued_at, main.turn_since),
         (2, 1, Some(start), Some(start))
     );
+    Ok(())
+}
+
+pub fn one_context_has_stats_even_if_it_is_idle(rig: &Rig) -> Result<()> {
+    let (other, _) = rig.other();
+    let idle = other.context_stats(&rig.main)?;
+    assert_eq!((idle.pending, idle.turn, idle.wait_reason), (0, None, None));
+    rig.put("a")?;
+    let turn = rig.next_turn()?;
+    rig.put("b")?;
+    let busy = other.context_stats(&rig.main)?;
+    assert_eq!((busy.turn, busy.wait_reason), (turn.as_ref().map(|turn| turn.id()), Some(WaitReason::Running)));
+    assert_eq!(other.stats()?.contexts, [busy]);
+    rig.queue.pause(Contexts::prefix("chat/")?)?;
+    assert_eq!(other.context_stats(&id("chat/new"))?.wait_reason, Some(WaitReason::Paused));
     Ok(())
 }

@@ -95,6 +95,7 @@ macro_rules! __contract_cases {
             a_drained_input_can_be_requeued
             history_pages_by_cursor
             stats_count_states_and_contexts
+            one_context_has_stats_even_if_it_is_idle
         ]
         limits: [
             with_defaults_input_outwaits_a_month_long_turn
