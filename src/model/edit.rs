@@ -1,4 +1,5 @@
 use std::fmt;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,7 @@ pub struct Edit {
     pub(crate) mode: Option<Mode>,
     pub(crate) due_at: Option<DateTime<Utc>>,
     pub(crate) position: Option<Position>,
+    pub(crate) hold_for: Option<Duration>,
 }
 
 impl Edit {
@@ -54,14 +56,23 @@ impl Edit {
         self.position = Some(position);
         self
     }
+
+    /// Holds it back for this long, as while a person edits it. Zero ends a hold, and so does `resume`.
+    ///
+    /// Unlike with a due time, it keeps its place, and what is behind it waits too, except NOW input.
+    /// A hold takes the place of any earlier hold or back-off, and its context is reported as backing off.
+    pub fn hold_for(mut self, span: Duration) -> Self {
+        self.hold_for = Some(span);
+        self
+    }
 }
 
 impl fmt::Debug for Edit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { text: _, priority, mode, due_at, position } = self;
+        let Self { text: _, priority, mode, due_at, position, hold_for } = self;
         let mut fields = f.debug_struct("Edit");
         fields.field("priority", priority).field("mode", mode).field("due_at", due_at).field("position", position);
-        fields.finish_non_exhaustive()
+        fields.field("hold_for", hold_for).finish_non_exhaustive()
     }
 }
 

@@ -69,10 +69,12 @@ pub struct Record {
     pub sequence: u64,
     /// Its state. An input past `expires_at` stays `Pending` until the reaper sees it.
     pub state: State,
-    /// When it entered this state.
+    /// When it entered this state, or was last held.
     pub changed_at: DateTime<Utc>,
     /// When its TTL runs out, if it has one.
     pub expires_at: Option<DateTime<Utc>>,
+    /// When its [hold](crate::Edit::hold_for) or back-off ends, if it is in one.
+    pub held_until: Option<DateTime<Utc>>,
     /// How many of its hand-outs failed.
     pub failures: u32,
     /// Why it last failed or was removed.

@@ -1,6 +1,7 @@
 //! Editing and cancelling one input, by its uuid or by the caller's key.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use uuid::Uuid;
 
@@ -64,6 +65,9 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
     if let Some(position) = edit.position {
         reorder::move_to(tx, &mut row, position)?;
     }
+    if let Some(span) = edit.hold_for {
+        hold(tx, &mut row, span)?;
+    }
     if body.text != old_body.text {
         row.size = body.size() as u32;
         tx.control_mut(&row.context)?;
@@ -72,7 +76,8 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
         return Ok(row.input(body));
     }
     // A failed turn that held it no longer does, if it is not the input that the turn began with.
-    let leaves_turn = row.is_command != old.is_command || !row.is_due(tx.now);
+    let is_held = edit.hold_for.is_some_and(|span| !span.is_zero());
+    let leaves_turn = row.is_command != old.is_command || !row.is_due(tx.now) || is_held;
     row.turn = row.turn.filter(|_| !leaves_turn);
     let new = row.input(body);
     tx.emit(&row, Change::Updated, Some(&new.body))?;
@@ -81,6 +86,16 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
         ending::on_input_gone(tx, &old)?;
     }
     Ok(new)
+}
+
+/// A hold is a back-off without a failure.
+fn hold(tx: &mut Tx, row: &mut Row, span: Duration) -> Step<()> {
+    settle::end_back_off(tx, row)?;
+    if !span.is_zero() {
+        (row.changed_at, row.retry_at) = (tx.now, Some(time::after(tx.now, span)));
+        tx.control_mut(&row.context)?.input_retry_at = row.retry_at;
+    }
+    Ok(())
 }
 
 fn with_text(body: &Body, text: &str) -> Step<Arc<Body>> {
@@ -100,7 +115,7 @@ pub fn cancel_by_key(tx: &mut Tx, id: &ContextId, uuid: Uuid) -> Step<bool> {
 /// Edits an input, or keeps the new text until it arrives.
 pub fn edit_by_key(tx: &mut Tx, id: &ContextId, uuid: Uuid, change: &Edit) -> Step<Option<QueuedInput>> {
     match change {
-        Edit { text: Some(text), priority: None, mode: None, due_at: None, position: None }
+        Edit { text: Some(text), priority: None, mode: None, due_at: None, position: None, hold_for: None }
             if !has_arrived(tx, uuid)? =>
         {
             remember(tx, QueuedInput::builder(id, text).uuid(uuid).build()?, State::Expired, EARLY_EDIT).map(|()| None)

@@ -45,6 +45,7 @@ pub fn record(tx: &mut Tx, row: Row) -> Step<Record> {
         state: row.state,
         changed_at: time::date(row.changed_at),
         expires_at: row.expires_at.map(time::date),
+        held_until: row.back_off_end(tx.now).map(time::date),
         failures: row.failures,
         reason: if is_unreadable { Some(settle::UNREADABLE.into()) } else { row.reason },
     })

@@ -1,5 +1,7 @@
 //! Edit, recall, pause, history and the other calls of an operator.
 
+use std::time::Duration;
+
 use super::rig::*;
 use crate::{Change, Contexts, Edit, Error, Filter, Priority, Removal, Result, State, WaitReason};
 
@@ -38,6 +40,45 @@ pub fn an_edit_or_cancel_that_races_a_claim_has_one_winner(rig: &Rig) -> Result<
         })?;
         assert_eq!(outcomes[0], outcomes[1], "what was delivered, and what the other side was told");
     }
+    Ok(())
+}
+
+pub fn a_held_input_keeps_its_place_until_it_is_released_or_its_time_is_up(rig: &Rig) -> Result<()> {
+    let hold = |uuid, span| rig.queue.edit(uuid, Edit::new().hold_for(span));
+    let held = rig.put("a b c")?[1];
+    hold(held, MINUTE)?;
+    rig.put("d now!")?;
+    assert_eq!(rig.answer_all()?, ["now!+a"]);
+    let until = crate::Clock::now(&rig.clock) + MINUTE;
+    assert_eq!(rig.queue.status(held)?.and_then(|record| record.held_until), Some(until));
+    assert_eq!(rig.queue.context_stats(&rig.main)?.wait_reason, Some(WaitReason::BackingOff { until }));
+    rig.queue.edit(held, Edit::new().text("edited").hold_for(Duration::ZERO))?;
+    assert_eq!(rig.answer_all()?, ["edited+c+d"]);
+
+    let held = rig.put("e f")?[0];
+    for _renewal in 0..2 {
+        hold(held, MINUTE)?;
+        rig.clock.advance(MINUTE - SECOND);
+        assert_eq!(rig.answer_all()?, NOTHING);
+    }
+    rig.clock.advance(SECOND);
+    assert_eq!(rig.queue.status(held)?.map(|record| (record.held_until, record.failures)), Some((None, 0)));
+    assert_eq!(rig.answer_all()?, ["e+f"]);
+
+    let held = rig.put("g h")?[0];
+    hold(held, MINUTE)?;
+    rig.queue.remove(held)?;
+    assert_eq!(rig.answer_all()?, ["h"]);
+    Ok(())
+}
+
+pub fn a_hold_keeps_an_input_from_a_resumed_turn(rig: &Rig) -> Result<()> {
+    let held = rig.put("a b")?[1];
+    rig.next_turn()?.expect("input waits").suspend(None)?;
+    rig.queue.edit(held, Edit::new().hold_for(MINUTE))?;
+    assert_eq!(rig.answer_all()?, ["a"]);
+    rig.queue.resume(&rig.main)?;
+    assert_eq!(rig.answer_all()?, ["b"]);
     Ok(())
 }
 

@@ -90,6 +90,8 @@ macro_rules! __contract_cases {
             an_edit_keeps_uuid_and_sequence
             an_edit_may_change_the_length_freely
             an_edit_or_cancel_that_races_a_claim_has_one_winner
+            a_held_input_keeps_its_place_until_it_is_released_or_its_time_is_up
+            a_hold_keeps_an_input_from_a_resumed_turn
             recall_and_clear_cancel_only_what_waits
             a_paused_context_accepts_input_and_hands_out_none
             a_drained_input_can_be_requeued
