@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::Result;
+use midturn::prompt::Merged;
 use midturn::rusqlite::Connection;
 use midturn::{Claim, ContextId, MessageQueueManager, QueueMetricsInterceptor, QueuedInput, Stop, Turn, prompt};
 
@@ -21,7 +22,8 @@ type Message = (String, String);
 /// A scripted stand-in for a model: it calls three tools, and then answers.
 fn model(transcript: &[Message]) -> (&'static str, String) {
     let turn = transcript.rsplit(|(role, _)| role == "assistant").next().unwrap_or_default();
-    let (tools, heard): (Vec<_>, Vec<_>) = turn.iter().partition(|(role, _)| role == "tool");
+    let by = |wanted| Vec::from_iter(turn.iter().filter(|(role, _)| role == wanted));
+    let (tools, heard) = (by("tool"), by("user"));
     let wants_research = heard.iter().any(|(_, text)| text.contains("research") && !text.contains("sub-agent"));
     match ["read_file", if wants_research { "delegate" } else { "grep" }, "run_tests"].get(tools.len()) {
         Some(tool) => ("tool", tool.to_string()),
@@ -94,7 +96,7 @@ impl Agent {
         if turn.is_resumed() {
             println!("[resumed]");
         }
-        save(prompt::merge(seed.inputs()).text, seed)?;
+        save(prompt::merge(seed.inputs()), seed)?;
         loop {
             let (role, text) = model(&self.transcript()?);
             if role == "assistant" {
@@ -113,11 +115,15 @@ impl Agent {
 
             // The iteration boundary.
             let steering = turn.steer()?;
-            save(steering.inputs().iter().map(prompt::reminder).collect::<Vec<_>>().join("\n"), steering)?;
+            save(prompt::reminders(steering.inputs()), steering)?;
         }
     }
 
     fn command(&self, seed: Claim) -> Result<()> {
+        if seed.inputs()[0].attachments_json().is_some() {
+            println!("[a command takes no attachments]");
+            return Ok(seed.abandon("a command takes no attachments")?);
+        }
         let command = seed.inputs()[0].text().trim().to_owned();
         seed.ack()?;
         match command.as_str() {
@@ -145,11 +151,15 @@ fn answer(turn: &Turn, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// Saves a message and acks the inputs that it was made of, in one transaction.
-fn save(message: String, claim: Claim) -> Result<()> {
+/// Saves a message and acks the inputs that it was made of, in one transaction. The ack erases their
+/// attachments too, so those go into the transcript as a row of JSON.
+fn save(message: Merged, claim: Claim) -> Result<()> {
     if !claim.is_empty() {
-        claim.ack_with(|db: &mut Connection| db.execute(SAVE, ("user", &message)))?;
-        show("user", &message);
+        let mut rows = vec![("user", message.text)];
+        rows.extend((!message.attachments.is_empty()).then(|| ("attachments", message.attachments.to_json())));
+        claim
+            .ack_with(|db: &mut Connection| rows.iter().try_for_each(|row| db.execute(SAVE, row.clone()).map(drop)))?;
+        rows.iter().for_each(|(role, text)| show(role, text));
     }
     Ok(())
 }
