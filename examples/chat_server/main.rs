@@ -1,71 +1,67 @@
-//! A chat server that takes messages while it answers:
-//! `cargo run --example chat_server [FILE [PORT]]`.
+//! A chat server that takes messages while it answers: `cargo run --example chat_server [FILE [PORT]]`.
 //!
-//! Requests only enqueue. `serve` runs the turns, each of which saves its seed as one merged message
-//! and streams its answer as server-sent events. After Ctrl-C, the next start resumes what was cut short.
+//! Requests only change the queue (`api`), `serve` runs the turns (`agent`), and pages follow the queue's
+//! events (`live`). So `midturn enqueue --db chat.db --context chat/demo hello` shows up too. After Ctrl-C
+//! or a crash, the next start resumes what was cut short. `WORD_MS` sets how slowly the agent talks.
 
 mod agent;
+mod api;
+mod live;
+mod transcript;
 
-use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::env;
+use std::time::Duration;
 
-use axum::extract::{Path, Request, State};
+use axum::Router;
+use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::sse::{Event, Sse};
 use axum::response::{Html, IntoResponse, Response};
-use axum::routing::{get, post, put};
-use axum::{Json, Router};
-use futures_util::{Stream, stream};
-use midturn::rusqlite::Connection;
+use axum::routing::{get, patch, post, put};
+use midturn::Contexts;
 use midturn::tokio::MessageQueueManager;
-use midturn::{ContextId, Contexts, Edit, Error, Filter, Priority, QueuedInput, Stop, Uuid};
-use serde_json::{Value, json};
 use tokio::sync::broadcast;
+
+use crate::transcript::Transcript;
+
+/// The context of a chat is its name after this.
+const PREFIX: &str = "chat/";
 
 #[derive(Clone)]
 struct App {
     queue: MessageQueueManager,
-    db: Arc<Mutex<Connection>>,
-    events: broadcast::Sender<(ContextId, &'static str, Value)>,
-}
-
-impl App {
-    fn publish(&self, chat: &ContextId, name: &'static str, data: Value) {
-        let _ = self.events.send((chat.clone(), name, data));
-    }
-
-    async fn sql<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Connection) -> midturn::rusqlite::Result<T> + Send + 'static,
-    ) -> midturn::Result<T> {
-        let db = self.db.clone();
-        self.queue.call(move |_| work(&db.lock().expect("no holder panics")).map_err(Error::storage)).await
-    }
+    transcript: Transcript,
+    news: broadcast::Sender<(Contexts, live::News)>,
+    word_time: Duration,
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let file = std::env::args().nth(1).unwrap_or("chat.db".into());
-    let port: u16 = std::env::args().nth(2).map_or(Ok(3000), |port| port.parse())?;
-    let queue = MessageQueueManager::open(&file).await?;
-    let db = Connection::open(&file)?;
-    db.execute("CREATE TABLE IF NOT EXISTS transcript (chat TEXT, role TEXT, text TEXT)", ())?;
-    let app = App { queue, db: Arc::new(Mutex::new(db)), events: broadcast::Sender::new(1024) };
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    let file = env::args().nth(1).unwrap_or("chat.db".into());
+    let port: u16 = env::args().nth(2).map_or(Ok(3000), |port| port.parse())?;
+    let app = App {
+        queue: MessageQueueManager::open(&file).await?,
+        transcript: Transcript::open(&file)?,
+        news: broadcast::Sender::new(1024),
+        word_time: Duration::from_millis(env::var("WORD_MS").map_or(Ok(250), |millis| millis.parse())?),
+    };
+    let chats = Contexts::prefix(PREFIX)?;
+    tokio::spawn(live::follow(app.clone(), chats.clone(), app.queue.event_cursor().await?));
 
     let routes = Router::new()
         .route("/", get(Html(include_str!("page.html"))))
-        .route("/chats/{chat}", get(view))
-        .route("/chats/{chat}/events", get(events))
-        .route("/chats/{chat}/messages", post(send))
-        .route("/chats/{chat}/messages/{uuid}", put(edit).delete(cancel))
-        .route("/chats/{chat}/turns/{turn}/stop", post(stop))
+        .route("/page.js", get(([(header::CONTENT_TYPE, "text/javascript")], include_str!("page.js"))))
+        .route("/live", get(live::connect))
+        .route("/sends/{key}", put(api::send).delete(api::unsend))
+        .route("/waiting/{uuid}", patch(api::edit).delete(api::cancel))
+        .route("/turns/{turn}/stop", post(api::stop))
         .layer(middleware::from_fn(only_this_page));
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     println!("http://{}", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, routes.with_state(app.clone())).into_future());
 
-    let serve = app.queue.serve(Contexts::prefix("chat/")?).until(tokio::signal::ctrl_c());
+    let serve = app.queue.serve(chats).until(tokio::signal::ctrl_c());
     Ok(serve.run(move |turn| agent::answer(app, turn)).await?)
 }
 
@@ -79,104 +75,5 @@ async fn only_this_page(request: Request, next: Next) -> Response {
         next.run(request).await
     } else {
         StatusCode::FORBIDDEN.into_response()
-    }
-}
-
-#[derive(serde::Deserialize)]
-struct Message {
-    text: String,
-}
-
-type Reply<T = ()> = Result<T, Failure>;
-
-fn context(chat: &str) -> Reply<ContextId> {
-    Ok(ContextId::new(format!("chat/{chat}"))?)
-}
-
-async fn view(State(app): State<App>, Path(chat): Path<String>) -> Reply<Json<Value>> {
-    let chat = context(&chat)?;
-    let waiting = app.queue.list_by_max_priority(&Filter::context(&chat), Priority::Later).await?;
-    let waiting: Vec<_> =
-        waiting.iter().map(|input| json!({"uuid": input.uuid().to_string(), "text": input.text()})).collect();
-    Ok(Json(json!({"transcript": agent::transcript(&app, &chat).await?, "waiting": waiting})))
-}
-
-async fn events(
-    State(app): State<App>,
-    Path(chat): Path<String>,
-) -> Reply<Sse<impl Stream<Item = Result<Event, Infallible>>>> {
-    // A page that falls behind is cut off. It then reconnects, and loads everything again.
-    let next = |(mut events, chat): (broadcast::Receiver<_>, ContextId)| async move {
-        loop {
-            let (about, name, data): (ContextId, &str, Value) = events.recv().await.ok()?;
-            if about == chat {
-                return Some((Ok(Event::default().event(name).data(data.to_string())), (events, chat)));
-            }
-        }
-    };
-    Ok(Sse::new(stream::unfold((app.events.subscribe(), context(&chat)?), next)))
-}
-
-async fn send(State(app): State<App>, Path(chat): Path<String>, Json(message): Json<Message>) -> Reply {
-    let chat = context(&chat)?;
-    let receipt = app.queue.enqueue(QueuedInput::builder(&chat, message.text).build()?).await?;
-    if receipt.is_turn_running() {
-        app.publish(&chat, "queued", json!({"uuid": receipt.uuid().to_string(), "depth": receipt.depth()}));
-    } else {
-        app.publish(&chat, "changed", Value::Null);
-    }
-    Ok(())
-}
-
-async fn edit(
-    State(app): State<App>,
-    Path((chat, uuid)): Path<(String, String)>,
-    Json(message): Json<Message>,
-) -> Reply {
-    let (chat, uuid) = own_message(&app, &chat, &uuid).await?;
-    app.queue.edit(uuid, Edit::new().text(message.text)).await?;
-    app.publish(&chat, "changed", Value::Null);
-    Ok(())
-}
-
-async fn cancel(State(app): State<App>, Path((chat, uuid)): Path<(String, String)>) -> Reply {
-    let (chat, uuid) = own_message(&app, &chat, &uuid).await?;
-    if !app.queue.remove(uuid).await? {
-        return Err(Failure(StatusCode::CONFLICT, "Too late: the message has left the queue.".into()));
-    }
-    app.publish(&chat, "changed", Value::Null);
-    Ok(())
-}
-
-async fn own_message(app: &App, chat: &str, uuid: &str) -> Reply<(ContextId, Uuid)> {
-    let (chat, uuid) = (context(chat)?, uuid.parse().unwrap_or_default());
-    app.queue.status(uuid).await?.filter(|record| *record.input.context() == chat).ok_or(Error::NotFound(uuid))?;
-    Ok((chat, uuid))
-}
-
-/// The page names the turn that it shows, so a click that comes late or twice spares the next one.
-async fn stop(State(app): State<App>, Path((chat, turn)): Path<(String, String)>) -> Reply {
-    app.queue.interrupt_turn(&context(&chat)?, turn.parse()?, Stop::Keep).await?;
-    Ok(())
-}
-
-struct Failure(StatusCode, String);
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let status = match error {
-            Error::Invalid(_) | Error::TooLarge { .. } => StatusCode::BAD_REQUEST,
-            Error::NotFound(_) => StatusCode::NOT_FOUND,
-            Error::WrongState { .. } => StatusCode::CONFLICT,
-            Error::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self(status, error.to_string())
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        (self.0, self.1).into_response()
     }
 }

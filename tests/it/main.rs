@@ -3,7 +3,6 @@
 mod ack_with;
 mod asynchronous;
 mod batches;
-mod browser;
 mod chaos;
 mod cli;
 mod cli_inputs;
