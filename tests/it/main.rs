@@ -3,6 +3,7 @@
 mod ack_with;
 mod asynchronous;
 mod batches;
+mod browser;
 mod chaos;
 mod cli;
 mod cli_inputs;
