@@ -24,12 +24,6 @@ processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload([f"{__package__}.warm_parent"])
 
 
-def start(process: BaseProcess) -> None:
-    # Older Pythons do not hand `sys.path` to the fork server.
-    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
-        process.start()
-
-
 def victim(kind: type[Rig], folder: Path, prepare: Callable[[Rig], None], seed: str, step: int) -> None:
     async def run() -> None:
         rig = kind(folder)
@@ -46,17 +40,26 @@ async def kills(
     kind: type[Rig], root: Path, prepare: Callable[[Rig], None], seed: str, first: int = 1
 ) -> AsyncIterator[Rig]:
     """Gives what a victim left after its first step, its second and so on, until one survives."""
-    for step in itertools.count(first):
+
+    def start(step: int) -> BaseProcess:
         (folder := root / str(step)).mkdir()
         process = processes.Process(target=victim, args=(kind, folder, prepare, seed, step), daemon=True)
-        start(process)
+        # Older Pythons do not hand `sys.path` to the fork server.
+        with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+            process.start()
+        return process
+
+    process = start(first)
+    for step in itertools.count(first):
         process.join()
         if process.exitcode == 0:
             assert step > first + 5
             return
         assert process.exitcode == -signal.SIGKILL
         print(f"killed at step {step}")
-        rig = kind(folder)
+        # The next victim runs while the test looks at this one.
+        process = start(step + 1)
+        rig = kind(root / str(step))
         async with rig.queue:
             yield rig
 
