@@ -19,7 +19,20 @@ from ._serve import AsyncServer, Server
 from ._transaction import AsyncTransaction, Transaction
 from ._turn import AsyncTurn, BaseTurn, ClaimT, TransactionT, Turn, TurnOptions, native_options
 from ._twins import NextPage, block, call, complete, entered, paged
-from ._values import Event, Fields, Imported, Overflow, Policy, Reaped, Receipt, Record, Released, State, Stats
+from ._values import (
+    ContextStats,
+    Event,
+    Fields,
+    Imported,
+    Overflow,
+    Policy,
+    Reaped,
+    Receipt,
+    Record,
+    Released,
+    State,
+    Stats,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -181,10 +194,12 @@ class BaseQueue(Connection, Generic[ClaimT, TurnT, TransactionT]):
         move_to: Literal["front", "back"] | None = None,
         before: UUID | str | None = None,
         after: UUID | str | None = None,
+        hold_for: Duration | None = None,
     ) -> Input | None:
         """Changes or moves a pending input, and gives the new version. If a claim came first: `WrongStateError`.
 
-        An edit by key that comes before its input gives None, and its text is remembered.
+        An edit by key that comes before its input gives None, and its text is remembered. `hold_for` keeps it, and
+        what is behind it, waiting in place, as while a person edits it. Zero ends a hold.
         """
         if sum(place is not None for place in (move_to, before, after)) > 1:
             raise TypeError("give only one of move_to, before and after")
@@ -197,6 +212,7 @@ class BaseQueue(Connection, Generic[ClaimT, TurnT, TransactionT]):
             move_to,
             None if before is None else arguments.uuid("before", before),
             None if after is None else arguments.uuid("after", after),
+            arguments.optional_seconds("hold_for", hold_for),
         )
         edited = await self._run((await self._open()).edit(target, edit))
         return None if edited is None else wrap(edited)
@@ -316,6 +332,11 @@ class BaseQueue(Connection, Generic[ClaimT, TurnT, TransactionT]):
     async def stats(self) -> Stats:
         """Counts by state, and a summary of each active context. It reads the whole of history."""
         return _values.stats(await self._run((await self._open()).stats()))
+
+    @call
+    async def context_stats(self, context: str) -> ContextStats:
+        """One context's summary, even if it is idle. It reads no history."""
+        return _values.context_stats(await self._run((await self._open()).context_stats(context)))
 
     @call
     async def event_cursor(self) -> str:

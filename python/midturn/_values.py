@@ -48,16 +48,18 @@ class Record:
     """Its content is empty once it has been acked or cancelled."""
     sequence: int
     state: State
-    changed_at: datetime
-    expires_at: datetime | None
     failures: int
     reason: str | None
     """Why it last failed or was removed."""
+    changed_at: datetime
+    expires_at: datetime | None
+    held_until: datetime | None
+    """When its hold or back-off ends, if it is in one."""
 
 
 def record(fields: Fields) -> Record:
-    native, sequence, state, changed_at, expires_at, failures, reason = fields
-    return Record(wrap(native), sequence, state, date(changed_at), optional_date(expires_at), failures, reason)
+    native, sequence, state, failures, reason, (changed_at, *ends) = fields
+    return Record(wrap(native), sequence, state, failures, reason, date(changed_at), *map(optional_date, ends))
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +122,11 @@ class ContextStats:
     wait_until: datetime | None
 
 
+def context_stats(fields: Fields) -> ContextStats:
+    plain, dates = fields
+    return ContextStats(*plain, *map(optional_date, dates))
+
+
 @dataclass(frozen=True, slots=True)
 class Stats:
     """A summary of the whole queue."""
@@ -131,8 +138,7 @@ class Stats:
 
 def stats(fields: Fields) -> Stats:
     states, lines = fields
-    summaries = (ContextStats(*plain, *map(optional_date, dates)) for plain, dates in lines)
-    return Stats(dict(states), {summary.context: summary for summary in summaries})
+    return Stats(dict(states), {summary.context: summary for summary in map(context_stats, lines)})
 
 
 @dataclass(frozen=True, slots=True)

@@ -126,6 +126,7 @@ pub struct Edit(pub midturn::Edit);
 #[pymethods]
 impl Edit {
     #[new]
+    #[expect(clippy::too_many_arguments)]
     fn new(
         text: Option<Any>,
         priority: Option<Any>,
@@ -134,6 +135,7 @@ impl Edit {
         move_to: Option<Any>,
         before: Option<u128>,
         after: Option<u128>,
+        hold_for: Option<f64>,
     ) -> Result<Self> {
         let mut edit = midturn::Edit::new();
         if let Some(text) = optional_text("text", text)? {
@@ -147,6 +149,9 @@ impl Edit {
         }
         if let Some(due_at) = due_at {
             edit = edit.due_at(date(due_at)?);
+        }
+        if let Some(seconds) = hold_for {
+            edit = edit.hold_for(span(seconds));
         }
         let end = move_to.map(|end| choice("move_to", end, &[("front", Position::Front), ("back", Position::Back)]));
         let (before, after) = (before.map(Uuid::from_u128), after.map(Uuid::from_u128));

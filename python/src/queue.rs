@@ -274,6 +274,11 @@ impl Queue {
         call!(self.stats(), values::stats)
     }
 
+    fn context_stats(&self, context: Any) -> Result<Call> {
+        let context: ContextId = parse("context", context)?;
+        call!(self.context_stats(&context), values::context_stats)
+    }
+
     fn event_cursor(&self) -> Result<Call> {
         call!(self.event_cursor(), |cursor| cursor.to_string())
     }

@@ -33,8 +33,9 @@ pub fn receipts(receipts: Vec<Receipt>) -> impl Output {
 }
 
 pub fn record(record: Record) -> impl Output {
-    let Record { input, sequence, state, changed_at, expires_at, failures, reason, .. } = record;
-    (Input(input), sequence, state.name(), changed_at.timestamp_millis(), millis(expires_at), failures, reason)
+    let Record { input, sequence, state, changed_at, expires_at, held_until, failures, reason, .. } = record;
+    let times = [Some(changed_at), expires_at, held_until];
+    (Input(input), sequence, state.name(), failures, reason, times.map(millis))
 }
 
 pub fn records(records: Vec<Record>) -> impl Output {
@@ -46,7 +47,7 @@ pub fn stats(stats: Stats) -> impl Output {
     (states, Vec::from_iter(stats.contexts.into_iter().map(context_stats)))
 }
 
-fn context_stats(line: ContextStats) -> impl Output {
+pub fn context_stats(line: ContextStats) -> impl Output {
     let ContextStats { context, pending, claimed, turn, wait_reason, pause_reason, last_error, .. } = line;
     let times = [line.oldest_enqueued_at, line.turn_since, line.owed_since, wait_reason.and_then(WaitReason::until)];
     let reason = wait_reason.map(WaitReason::name);

@@ -169,6 +169,16 @@ def test_an_input_waits_until_it_is_due(queue, clock):
             assert [(item.text, item.due_at) for item in batch] == [(text, start + timedelta(hours=hours))]
 
 
+def test_a_held_input_waits_in_its_place(queue, clock):
+    first, _ = queue.enqueue_all([Input("a", "held"), Input("a", "behind")])
+    queue.edit(first.uuid, hold_for=30)
+    assert not queue.claim("a")
+    until = clock.now() + timedelta(seconds=30)
+    assert (queue.status(first.uuid).held_until, queue.context_stats("a").wait_until) == (until, until)
+    queue.edit(first.uuid, hold_for=0)
+    assert texts(queue.claim("a")) == ["held", "behind"]
+
+
 def test_recall_clear_and_history(queue):
     queue.enqueue_all(Input("a", text) for text in "abc")
     assert texts(queue.recall("a", limit=1)) == ["a"]
