@@ -46,7 +46,7 @@ def contexts(context: str | All | None, prefix: str | None, *, default: All | No
 def seconds(name: str, value: Duration) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()
-    elif isinstance(value, bool) or not isinstance(value, int | float):
+    elif isinstance(value, bool) or not isinstance(value, (int, float)):
         raise wrong_type(name, "a timedelta or a number of seconds", value)
     if not value >= 0:
         raise InvalidError(f"{name} must be zero or more seconds, not {value}")

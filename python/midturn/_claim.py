@@ -57,10 +57,7 @@ class AwaitingScope(Scope, Awaiting):
 class BaseClaim(Scope, Sequence[Input]):
     def __init__(self, native: _native.Claim) -> None:
         self._native = native
-        self._read_inputs()
-
-    def _read_inputs(self) -> None:
-        self._inputs = [wrap(item) for item in self._native.inputs()]
+        self._inputs = [*map(wrap, native.inputs())]
 
     def __len__(self) -> int:
         return len(self._inputs)
@@ -86,7 +83,7 @@ class BaseClaim(Scope, Sequence[Input]):
     def split_off(self, at: int) -> Self:
         """Moves the inputs from index `at` on into a claim of their own."""
         rest = type(self)(self._native.split_off(arguments.count("at", at)))
-        self._read_inputs()
+        self._inputs = [*map(wrap, self._native.inputs())]
         return rest
 
     @call
@@ -96,7 +93,7 @@ class BaseClaim(Scope, Sequence[Input]):
         Call it before you merge: a batch can grow between deliveries, so a repeat is known only by its own uuid.
         """
         acking = self._native.skip_saved([arguments.uuid("each saved uuid", uuid) for uuid in saved])
-        self._read_inputs()
+        self._inputs = [*map(wrap, self._native.inputs())]
         await self._run(acking)
 
     @call

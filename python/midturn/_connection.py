@@ -19,7 +19,7 @@ from ._clock import ManualClock
 from ._errors import ClosedError, InvalidError
 from ._metrics import LoggingListener
 from ._turn import TurnOptions, native_options
-from ._twins import block, call
+from ._twins import call
 from ._values import Event, Fields
 
 log = logging.getLogger("midturn")
@@ -170,7 +170,7 @@ def _after_fork() -> None:
 def _before_exit() -> None:
     """Lets servers suspend their turns, and keeps the queue's threads out of the interpreter from then on."""
     with contextlib.suppress(KeyboardInterrupt):
-        block(_native.wind_down())
+        _native.wind_down().block()
     _native.leave_interpreter()
 
 

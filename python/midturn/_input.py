@@ -94,7 +94,6 @@ class Input:
     ) -> None:
         if key is not None and uuid is not None:
             raise TypeError("give a key or a uuid, not both")
-        is_date = isinstance(due, datetime)
         self._native = _native.Input(
             context,
             text,
@@ -107,12 +106,12 @@ class Input:
             None if command == "detect" else arguments.flag("command", command),
             None if metadata is None else _metadata(metadata),
             None if attachments is None else _attachments(attachments),
-            arguments.optional_seconds("ttl", ttl),
-            arguments.millis("due", due) if is_date else None,  # type: ignore[arg-type]
-            None if is_date else arguments.optional_seconds("due", due),  # type: ignore[arg-type]
+            None if ttl is None else arguments.seconds("ttl", ttl),
+            arguments.millis("due", due) if isinstance(due, datetime) else None,
+            None if due is None or isinstance(due, datetime) else arguments.seconds("due", due),
             coalescing_key,
             arguments.flag("reject_if_busy", reject_if_busy),
-            arguments.millis("enqueued_at", enqueued_at),
+            None if enqueued_at is None else arguments.millis("enqueued_at", enqueued_at),
         )
 
     @property

@@ -18,7 +18,7 @@ from ._input import Input, InputOptions, Mode, Predicate, Priority, predicate, u
 from ._serve import AsyncServer, Server
 from ._transaction import AsyncTransaction, Transaction
 from ._turn import AsyncTurn, BaseTurn, ClaimT, TransactionT, Turn, TurnOptions, native_options
-from ._twins import NextPage, block, call, complete, entered, paged
+from ._twins import NextPage, call, complete, entered, paged
 from ._values import (
     ContextStats,
     Event,
@@ -466,7 +466,7 @@ class Queue(BaseQueue[Claim, Turn, Transaction], BlockingScope):
     ) -> list[Input]:
         """Selects and removes inputs in one step. After a crash they do not come back, so prefer `claim`."""
         wanted = _filter(contexts(context, prefix), where, limit)
-        return [wrap(item) for item in block(complete(self._open()).drain(wanted, max_priority))]
+        return [wrap(item) for item in complete(self._open()).drain(wanted, max_priority).block()]
 
     def dequeue(
         self, context: str | All | None = None, *, prefix: str | None = None, where: Predicate | None = None
@@ -478,7 +478,7 @@ class Queue(BaseQueue[Claim, Turn, Transaction], BlockingScope):
     @staticmethod
     def restore(backup: StrPath, to: StrPath) -> None:
         """Replaces the SQLite database at `to`, which nobody may have open, with a copy of `backup`."""
-        block(_native.restore(path("backup", backup), path("to", to)))
+        _native.restore(path("backup", backup), path("to", to)).block()
 
 
 class AsyncQueue(BaseQueue[AsyncClaim, AsyncTurn, AsyncTransaction], AwaitingScope):

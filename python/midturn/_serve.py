@@ -20,7 +20,7 @@ from . import _event_loop, _native
 from ._claim import describe
 from ._errors import TurnLostError
 from ._turn import AsyncTurn, Turn
-from ._twins import Coro, block, complete
+from ._twins import Coro, complete
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -84,7 +84,7 @@ class Server(BaseServer):
 
     def _dispatch(self) -> None:
         try:
-            while (job := block(self._native.next_job())) is not None:
+            while (job := self._native.next_job().block()) is not None:
                 run = self._variables.copy().run
                 try:
                     threading.Thread(target=run, args=(self._handle, job), name="midturn-turn", daemon=True).start()

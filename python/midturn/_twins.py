@@ -7,7 +7,7 @@ coroutine. On a `Blocking` one `_run` never suspends, so one step runs the corou
 from __future__ import annotations
 
 import functools
-import threading
+import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, cast, overload
@@ -23,26 +23,48 @@ Coro: TypeAlias = Coroutine[Any, Any, T]
 NextPage: TypeAlias = Callable[[], Coroutine[Any, Any, list[T]]]
 
 
+class _Method:
+    """A method that has one form on `Blocking` classes and another on the rest."""
+
+    def __init__(self, definition: Callable[..., Any]) -> None:
+        self.__doc__ = definition.__doc__
+        self._blocking = functools.wraps(definition)(self._for_threads(definition))
+        self._awaiting = self._for_tasks(definition)
+
+    def _for_threads(self, definition: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **kwargs: complete(definition(*args, **kwargs))
+
+    def _for_tasks(self, definition: Callable[..., Any]) -> Callable[..., Any]:
+        return definition
+
+    def _bind(self, instance: object, owner: type) -> Any:
+        form: Any = self._blocking if issubclass(owner, Blocking) else self._awaiting
+        return form.__get__(instance, owner)
+
+
 class Twin:
     """The base of a class whose calls exist in both forms."""
 
     async def _run(self, native: Call[T]) -> T:
         raise NotImplementedError
 
+    def __init_subclass__(cls) -> None:
+        """Gives a class of either form its calls as plain functions, which cost the least to call."""
+        super().__init_subclass__()
+        if cls._run is not Twin._run:
+            for name in dir(cls):
+                if isinstance(inspect.getattr_static(cls, name, None), _Method):
+                    setattr(cls, name, getattr(cls, name))
+
 
 class Blocking(Twin):
     async def _run(self, native: Call[T]) -> T:
-        return block(native)
+        return native.block()
 
 
 class Awaiting(Twin):
     async def _run(self, native: Call[T]) -> T:
         return await _event_loop.run(native)
-
-
-def block(native: Call[T]) -> T:
-    """Makes a native call on this thread. Only the main thread has signals to look out for."""
-    return native.block(threading.get_ident() == threading.main_thread().ident)
 
 
 def complete(coroutine: Coro[T]) -> T:
@@ -53,25 +75,6 @@ def complete(coroutine: Coro[T]) -> T:
         result: T = end.value
         return result
     raise RuntimeError("a blocking call was suspended")
-
-
-class _Method:
-    """A method that has one form on `Blocking` classes and another on the rest."""
-
-    def __init__(self, definition: Callable[..., Any]) -> None:
-        self.__doc__ = definition.__doc__
-        self._blocking = functools.wraps(definition)(lambda *args, **kwargs: self._block(definition(*args, **kwargs)))
-        self._awaiting = self._for_tasks(definition)
-
-    def _block(self, started: Any) -> Any:
-        return complete(started)
-
-    def _for_tasks(self, definition: Callable[..., Any]) -> Callable[..., Any]:
-        return definition
-
-    def _bind(self, instance: object, owner: type) -> Any:
-        form: Any = self._blocking if issubclass(owner, Blocking) else self._awaiting
-        return form.__get__(instance, owner)
 
 
 class call(_Method, Generic[P, T]):
@@ -115,9 +118,8 @@ class paged(_Method, Generic[P, T]):
     def __init__(self, definition: Callable[Concatenate[Any, P], NextPage[T]]) -> None:
         super().__init__(definition)
 
-    def _block(self, started: NextPage[T]) -> Iterator[T]:
-        while page := complete(started()):
-            yield from page
+    def _for_threads(self, definition: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **kwargs: _pages(definition(*args, **kwargs))
 
     def _for_tasks(self, definition: Callable[..., Any]) -> Callable[..., Any]:
         return functools.wraps(definition)(lambda *args, **kwargs: _AsyncPages(definition(*args, **kwargs)))
@@ -130,6 +132,11 @@ class paged(_Method, Generic[P, T]):
     def __get__(self, instance: None, owner: type) -> Callable[..., Any]: ...
     def __get__(self, instance: object, owner: type) -> Any:
         return self._bind(instance, owner)
+
+
+def _pages(next_page: NextPage[T]) -> Iterator[T]:
+    while page := complete(next_page()):
+        yield from page
 
 
 class _AsyncPages(AsyncIterator[T]):

@@ -17,7 +17,8 @@ Overflow: TypeAlias = Literal["reject", "drop-oldest"]
 Fields: TypeAlias = tuple[Any, ...]
 
 
-@dataclass(frozen=True, slots=True)
+# Every enqueue makes one, and a frozen dataclass takes several times as long to make.
+@dataclass(slots=True)
 class Receipt:
     """The answer to an enqueue."""
 

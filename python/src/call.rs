@@ -5,15 +5,15 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::error::{Failure, Result, catching};
-use crate::lock;
 use crate::process::Process;
 use crate::wakeups::Wakeups;
+use crate::{interpreter, lock};
 
 /// How often the main thread looks for Ctrl-C while it waits.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(25);
@@ -110,28 +110,29 @@ pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send 
 #[pymethods]
 impl Call {
     /// Makes the call without the GIL. A signal handler that raises cancels a future.
-    fn block(&self, py: Python<'_>, checks_signals: bool) -> Result<Py<PyAny>> {
+    fn block(&self, py: Python<'_>) -> Result<Py<PyAny>> {
         let waker = || Arc::new(Unpark(thread::current())).into();
-        let mut step = self.take()?;
+        let (mut step, mut is_main) = (self.take()?, None);
         loop {
             let advanced = py.detach(|| {
-                // The first wait is followed by a poll, so that a short call takes the GIL only once.
-                for attempt in 0.. {
+                // Only the main thread runs signal handlers, so no other need come back before it is done.
+                let until = Instant::now() + SIGNAL_INTERVAL;
+                loop {
                     step = step.advance(true, waker)?;
-                    match step {
-                        Step::Done(_) => break,
-                        _ if !checks_signals => thread::park(),
-                        _ if attempt == 0 => thread::park_timeout(SIGNAL_INTERVAL),
-                        _ => break,
+                    match (&step, until.checked_duration_since(Instant::now())) {
+                        (Step::Done(_), _) => return Ok(step),
+                        _ if is_main == Some(false) => thread::park(),
+                        (_, Some(left)) => thread::park_timeout(left),
+                        (_, None) => return Ok(step),
                     }
                 }
-                Ok(step)
             });
             step = match INTERRUPTION.take().map_or(advanced, Err)? {
                 Step::Done(value) => return Ok(value(py)?),
                 waiting => waiting,
             };
             py.check_signals()?;
+            is_main = Some(is_main.map_or_else(is_main_thread, Ok)?);
         }
     }
 
@@ -153,6 +154,14 @@ impl Call {
             drop(self.take());
         }
     }
+}
+
+fn is_main_thread() -> Result<bool> {
+    let asked = interpreter::enter(|py| {
+        let threading = py.import("threading")?;
+        threading.call_method0("main_thread")?.getattr("ident")?.eq(threading.call_method0("get_ident")?)
+    });
+    if let Err(Failure::Exiting) = asked { Ok(false) } else { asked }
 }
 
 struct Unpark(Thread);

@@ -61,7 +61,7 @@ def test_an_exception_fails_its_turn_and_is_logged(file, clock, caplog, error):
         queue.serve(answer, "a", until_idle=True).run()
         line = queue.stats().contexts["a"]
     assert (line.pending, line.wait_reason, line.last_error) == (1, "backing-off", f"{type(error).__name__}: no model")
-    assert caplog.records[0].exc_info[1] is error
+    assert [record.exc_info[1] for record in caplog.records if record.exc_info] == [error]
 
 
 @pytest.mark.parametrize("error", [ValueError("no model"), asyncio.CancelledError()])
