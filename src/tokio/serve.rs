@@ -148,7 +148,7 @@ async fn reached(phase: &mut watch::Receiver<Phase>, wanted: Phase) {
 }
 
 /// The output of `work`, unless `interruption` is ready first.
-async fn unless<T>(interruption: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+pub(super) async fn unless<T>(interruption: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
     let (mut interruption, mut work) = (pin!(interruption), pin!(work));
     poll_fn(|task| match interruption.as_mut().poll(task) {
         Poll::Ready(()) => Poll::Ready(None),

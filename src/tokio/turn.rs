@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
+use super::serve::unless;
 use super::{Claim, Transaction};
 use crate::engine::{Wait, Want};
 use crate::error::Result;
@@ -189,6 +190,17 @@ impl Signal {
     /// See [`crate::Signal::wait_for_stop`].
     pub async fn wait_for_stop(&self, timeout: Duration) -> Result<bool> {
         Ok(self.suspend(timeout, signal::only_stop).await?.is_some())
+    }
+
+    /// Runs `work`, such as a call of a model or a tool, and drops it at Stop, which gives `None`.
+    /// If Stop has been pressed already, `work` is not started.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>> {
+        if self.wait_for_stop(Duration::ZERO).await? {
+            return Ok(None);
+        }
+        let mut stop = Ok(false);
+        let output = unless(async { stop = self.wait_for_stop(Duration::MAX).await }, work).await;
+        stop.map(|_| output)
     }
 
     async fn suspend(

@@ -38,6 +38,24 @@ async fn a_turn_is_steered_stopped_and_measured() -> Result<()> {
 }
 
 #[tokio::test]
+async fn stop_cuts_work_short_and_starts_no_more() -> Result<()> {
+    let place = Place::new();
+    let (queue, main) = (MessageQueueManager::open(&place.file).await?, id("main"));
+    let turn = queue.begin_turn(&main).await?.expect("it was idle");
+    let signal = turn.signal();
+    assert_eq!(signal.unless_stopped(async { 7 }).await?, Some(7));
+    let endless = async {
+        queue.interrupt(&main, Stop::Keep).await.unwrap();
+        std::future::pending::<()>().await
+    };
+    assert_eq!(signal.unless_stopped(endless).await?, None);
+    assert_eq!(signal.unless_stopped(async { 7 }).await?, None);
+    turn.finish().await?;
+    assert!(matches!(signal.unless_stopped(async { 7 }).await, Err(midturn::Error::TurnLost)));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_drop_does_not_wait_for_the_database() -> Result<()> {
     let place = Place::new();
     let queue = MessageQueueManager::open(&place.file).await?;
