@@ -64,8 +64,8 @@ impl Serve {
 
     /// Serves until the shutdown, with a thread for each running turn.
     ///
-    /// `Ok` from the handler finishes its turn, `Err` [fails](Turn::fail) it, and a panic is a crash
-    /// of that turn alone. The handler may also end the turn itself.
+    /// `Ok` from the handler finishes its turn, `Err` is logged and [fails](Turn::fail) it, and a panic
+    /// is a crash of that turn alone. The handler may also end the turn itself.
     ///
     /// At the shutdown it takes no new turn, and suspends those that outlast the grace period. Their
     /// handlers are not waited for, and can write nothing more through the turn.
@@ -161,7 +161,7 @@ impl<H: Fn(Turn) -> Result<(), BoxError> + Send + Sync + 'static> Shared<H> {
             state.running.insert(thread, turn.clone());
             drop(state);
 
-            let ending = workers::ending(catch_unwind(AssertUnwindSafe(|| (self.handler)(turn.clone()))));
+            let ending = workers::ending(&turn, catch_unwind(AssertUnwindSafe(|| (self.handler)(turn.clone()))));
             let result = match ending {
                 Ending::Finished if !self.is_shutting_down() && turn.end_on_drop(None) => turn.finish(),
                 ending => turn.end_unless_ended(ending).map(|()| None),

@@ -10,7 +10,9 @@ use std::time::Duration;
 use crate::error::{BoxError, Error, Result};
 use crate::model::{Contexts, TurnOptions};
 use crate::rules::ending::Ending;
+use crate::rules::settle::storable;
 use crate::sync::lock;
+use crate::turn::Turn;
 
 /// How long a worker rests after an error of the storage.
 pub const REST: Duration = Duration::from_millis(250);
@@ -109,10 +111,14 @@ impl Workers {
 }
 
 /// How a turn ends, given what its handler did.
-pub fn ending(outcome: Result<Result<(), BoxError>, Box<dyn Any + Send>>) -> Ending {
+pub fn ending(turn: &Turn, outcome: Result<Result<(), BoxError>, Box<dyn Any + Send>>) -> Ending {
     match outcome {
         Ok(Ok(())) => Ending::Finished,
-        Ok(Err(error)) => Ending::failed(&format!("{error:#}")),
+        Ok(Err(error)) => {
+            let (reason, ctx) = (format!("{error:#}"), turn.context().as_str().escape_debug());
+            tracing::warn!(%ctx, turn = %turn.id(), error = ?storable(&reason), "a turn's handler failed");
+            Ending::failed(&reason)
+        }
         Err(_) => Ending::panicked(),
     }
 }

@@ -132,7 +132,7 @@ where
             turn.0.end_on_drop(Some(suspended.clone()));
             let (handler, lent) = (self.handler.clone(), turn.clone());
             let outcome = unless(reached(&mut self.phase, Phase::Over), catching(async { handler(lent).await })).await;
-            next = match outcome.map_or(suspended.clone(), workers::ending) {
+            next = match outcome.map_or(suspended.clone(), |outcome| workers::ending(&turn.0, outcome)) {
                 Ending::Finished if self.is_serving() && turn.0.end_on_drop(Some(Ending::Finished)) => {
                     turn.finish().await?
                 }

@@ -56,6 +56,33 @@ fn listeners_and_the_interceptor_count_and_log_without_the_text() {
 }
 
 #[test]
+fn a_failed_handler_giving_up_and_an_unreadable_row_are_warnings() {
+    let place = Place::new();
+    let queue = MessageQueueManager::builder().reap_every(None).open(&place.file).unwrap();
+    let _interested = tracing::Dispatch::new(tracing_subscriber::fmt().finish());
+    let log = logged(|| {
+        put(&queue, "secret");
+        let served = midturn::tokio::MessageQueueManager::from(queue.clone()).serve(id("main")).until_idle();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let fail_once = |turn: midturn::tokio::Turn| async move {
+            if turn.is_resumed() { Ok(turn.suspend(Some(PATIENCE)).await?) } else { Err("the model is down".into()) }
+        };
+        runtime.block_on(served.run(fail_once)).unwrap();
+        queue.interrupt(id("main"), midturn::Stop::Keep).unwrap();
+        put(&queue, "secret");
+        place
+            .sql()
+            .execute("UPDATE midturn_inputs SET short_text = CAST(x'ff' AS TEXT) WHERE state = 'pending'", ())
+            .unwrap();
+        assert!(claim(&queue).is_empty());
+    });
+    for expected in ["the model is down", "a turn was given up", "an input was given up", "an input cannot be read"] {
+        assert!(log.lines().any(|line| line.contains("WARN") && line.contains(expected)), "{expected} is not in {log}");
+    }
+    assert!(!log.contains("secret"));
+}
+
+#[test]
 fn the_interceptor_counts_a_turn_that_panics_and_then_stops_listening() {
     let place = Place::new();
     let queue = place.open();
