@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use midturn::tokio::Turn;
-use midturn::{BoxError, QueuedInput, prompt};
+use midturn::tokio::{MessageQueueManager, Turn};
+use midturn::{Activity, BoxError, Contexts, EventCursor, QueuedInput, TurnChange, prompt};
 use rig_core::Model;
 use rig_core::completion::CompletionRequest;
 use rig_core::error::ProviderError;
@@ -20,6 +20,7 @@ const MODEL_TIMEOUT: Duration = Duration::from_secs(300);
 
 const STOPPED: &str = "[Stopped. I will not go on with this request unless I am asked again.]";
 const REFUSED: &str = "[The model could not answer. If this goes on, send /clear.]";
+const GIVEN_UP: &str = "[I could not do the task.]";
 const TOO_LONG: &str = "[I gave up on this request, because it took too many steps.]";
 
 #[derive(Clone)]
@@ -38,24 +39,20 @@ enum Outcome {
 impl Agent {
     /// The handler for `serve`, which finishes the turn on `Ok` and tries it again later on `Err`.
     pub async fn handle(self, turn: Turn) -> Result<(), BoxError> {
-        self.run(&turn).await.inspect_err(|error| tracing::warn!(?turn, %error, "a turn failed"))
-    }
-
-    async fn run(&self, turn: &Turn) -> Result<(), BoxError> {
         // The only command is /clear. It is safe to repeat, so its ack comes last.
         if turn.is_command() {
             transcript::clear(&self.db, turn.context()).await?;
             return Ok(turn.take_seed().ack().await?);
         }
-        let mut transcript = Transcript::load(&self.db, turn).await?;
+        let mut transcript = Transcript::load(&self.db, &turn).await?;
         if transcript.unanswered_turn().is_some_and(|id| id != turn.id()) {
             // The turn before was never closed if it was given up, or was stopped while no handler ran it.
             transcript.close(STOPPED).await?;
         }
-        match self.converse(turn, &mut transcript).await? {
+        match self.converse(&turn, &mut transcript).await? {
             Outcome::Answered => {}
             Outcome::Closed(marker) => transcript.close(marker).await?,
-            Outcome::RateLimited(delay) => return Ok(turn.clone().suspend(Some(delay)).await?),
+            Outcome::RateLimited(delay) => return Ok(turn.suspend(Some(delay)).await?),
         }
         if let Some((parent, answer)) = tools::parent(turn.context()).zip(transcript.answer()) {
             // The report and the end of the turn are one commit, so a sub-agent reports exactly once.
@@ -97,6 +94,24 @@ impl Agent {
                     transcript.push(message).await?
                 }
                 _ => return Ok(Outcome::Closed(REFUSED)),
+            }
+        }
+    }
+}
+
+/// Tells a chat that its sub-agent was given up, since no handler runs then. It reads all the events that
+/// are kept, to miss none after a crash, and the key makes it one report.
+pub async fn report_given_up(queue: MessageQueueManager) -> midturn::Result<()> {
+    let mut cursor = EventCursor::START;
+    loop {
+        for event in queue.follow(Contexts::prefix("task/")?, &mut cursor, Duration::MAX).await? {
+            if let Activity::Turn(turn) = event.activity
+                && turn.change == TurnChange::GivenUp
+                && let Some(parent) = tools::parent(&turn.context)
+            {
+                let report =
+                    QueuedInput::builder(&parent, GIVEN_UP).source("helper").key(format!("given-up/{}", turn.turn));
+                queue.enqueue(report.build()?).await?;
             }
         }
     }

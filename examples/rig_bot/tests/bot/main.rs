@@ -148,6 +148,19 @@ fn a_turn_comes_back_by_itself_after_a_rate_limit_or_an_outage() {
 }
 
 #[test]
+fn a_sub_agent_that_was_given_up_is_reported_once() {
+    let mut bot = Bot::new();
+    let task = "task/1/chat/home".parse().unwrap();
+    bot.queue().begin_turn(&task).unwrap().unwrap().abandon("an hour of errors").unwrap();
+    bot.until_answer_to("could not do the task");
+    bot.settled();
+    bot.kill();
+    bot.say("hi");
+    bot.until_answer_to("hi");
+    assert_eq!(bot.settled().iter().filter(|line| line.starts_with("user: ") && line.contains("could not")).count(), 1);
+}
+
+#[test]
 fn a_turn_stopped_during_a_rate_limit_is_not_taken_up_again() {
     let mut bot = Bot::new();
     bot.model.fail_once(429, "3600");
