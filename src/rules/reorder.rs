@@ -31,10 +31,15 @@ pub fn move_to(tx: &mut Tx, row: &mut Row, to: Position) -> Step<()> {
             Some(other)
         }
     };
-    match anchor.filter(|anchor| anchor.sequence != row.sequence) {
-        Some(anchor) => put_beside(tx, row, &anchor, matches!(to, Position::After(_))),
-        None => Ok(()),
+    match anchor {
+        Some(anchor) if anchor.sequence != row.sequence => {
+            return put_beside(tx, row, &anchor, matches!(to, Position::After(_)));
+        }
+        // It is there already, but a due time in the same edit would send it to the back.
+        Some(stored) if row.scheduled_for().is_some() => row.position = Some(stored.rank().position),
+        _ => {}
     }
+    Ok(())
 }
 
 fn refusal(row: &Row, why: String) -> Step<()> {

@@ -164,6 +164,7 @@ macro_rules! __contract_cases {
             due_now_input_raises_the_signal_and_steers
             the_third_input_moves_to_the_front_without_interrupting_the_turn
             any_number_of_moves_into_one_gap_keeps_the_order
+            an_edit_can_make_an_input_due_and_first
             a_move_that_cannot_be_made_names_the_cause_and_changes_nothing
             heartbeats_do_not_pile_up
             replacements_cannot_put_a_debounce_off_for_ever

@@ -178,6 +178,17 @@ pub fn any_number_of_moves_into_one_gap_keeps_the_order(rig: &Rig) -> Result<()>
     Ok(())
 }
 
+pub fn an_edit_can_make_an_input_due_and_first(rig: &Rig) -> Result<()> {
+    let a = rig.put("a b")?[0];
+    let scheduled = rig.store(say("main", "c").delay(DAY))?;
+    let at_once = || moved(Position::Front).due_at(rig.clock.now());
+    rig.queue.edit(a, at_once())?;
+    assert_eq!(rig.waiting()?, ["a", "b", "c"]);
+    rig.queue.edit(scheduled, at_once())?;
+    assert_eq!(rig.answer_all()?, ["c+a+b"]);
+    Ok(())
+}
+
 pub fn a_move_that_cannot_be_made_names_the_cause_and_changes_nothing(rig: &Rig) -> Result<()> {
     let claimed = rig.put("claimed")?[0];
     let claim = rig.claim()?;
