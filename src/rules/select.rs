@@ -80,9 +80,46 @@ pub struct Drained {
 struct Barriers {
     contexts: HashSet<ContextId>,
     retry_at: Option<Millis>,
+    is_behind_command: bool,
+}
+
+/// What a selection does with a row.
+enum Judgement {
+    /// It may be taken. Its input is here if a predicate needed that.
+    Take(Option<QueuedInput>),
+    Skip,
+    /// Neither it nor any later row may be taken.
+    Stop,
 }
 
 impl Barriers {
+    /// Judges the next row in drain order.
+    fn judge<P: Fn(&QueuedInput) -> bool>(
+        &mut self,
+        tx: &mut Tx,
+        row: &Row,
+        filter: &Filter<P>,
+        purpose: Purpose,
+    ) -> Step<Judgement> {
+        self.is_behind_command |= row.is_command;
+        match purpose {
+            Purpose::Reseed(turn) if row.turn != Some(turn) || row.is_command => return Ok(Judgement::Skip),
+            Purpose::Steer if self.is_behind_command && row.priority != Priority::Now => return Ok(Judgement::Stop),
+            Purpose::Steer if row.is_command || row.mode == Mode::FollowUp => return Ok(Judgement::Skip),
+            Purpose::Command if !row.is_command => return Ok(Judgement::Skip),
+            _ => {}
+        }
+        let loaded = if filter.predicate.is_some() { tx.load(row)? } else { None };
+        if loaded.as_ref().is_some_and(|input| !filter.accepts(input)) {
+            return Ok(Judgement::Skip);
+        }
+        if self.hold_up(tx, row, purpose)? {
+            let can_be_passed = row.priority == Priority::Now || !matches!(filter.contexts, Contexts::One(_));
+            return Ok(if can_be_passed { Judgement::Skip } else { Judgement::Stop });
+        }
+        Ok(Judgement::Take(loaded))
+    }
+
     fn hold_up(&mut self, tx: &mut Tx, row: &Row, purpose: Purpose) -> Step<bool> {
         // A resumed turn has waited out a back-off of its own.
         if !purpose.is_for_a_consumer() || matches!(purpose, Purpose::Reseed(_)) {
@@ -114,27 +151,15 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
     let cursor = if purpose.is_for_a_consumer() { cursor } else { cursor.with_scheduled() };
     let mut cursor = cursor.wanting(if is_check { 1 } else { filter.limit });
 
-    let (mut batch, mut bytes, mut barriers, mut behind_command) = (Vec::new(), 0, Barriers::default(), false);
-    let mut may_have_passive = false;
+    let (mut batch, mut bytes, mut barriers, mut may_have_passive) = (Vec::new(), 0, Barriers::default(), false);
     while batch.len() < filter.limit
         && let Some(row) = cursor.next(tx)?
     {
-        behind_command |= row.is_command;
-        match purpose {
-            Purpose::Reseed(turn) if row.turn != Some(turn) || row.is_command => continue,
-            Purpose::Steer if behind_command && row.priority != Priority::Now => break,
-            Purpose::Steer if row.is_command || row.mode == Mode::FollowUp => continue,
-            Purpose::Command if !row.is_command => continue,
-            _ => {}
-        }
-        let loaded = if filter.predicate.is_some() { tx.load(&row)? } else { None };
-        if loaded.as_ref().is_some_and(|input| !filter.accepts(input)) {
-            continue;
-        }
-        if barriers.hold_up(tx, &row, purpose)? {
-            let can_be_passed = row.priority == Priority::Now || !matches!(filter.contexts, Contexts::One(_));
-            if can_be_passed { continue } else { break }
-        }
+        let loaded = match barriers.judge(tx, &row, filter, purpose)? {
+            Judgement::Take(loaded) => loaded,
+            Judgement::Skip => continue,
+            Judgement::Stop => break,
+        };
         if row.mode == Mode::Passive && purpose.heeds_modes() {
             may_have_passive = true;
             continue;
@@ -174,7 +199,8 @@ fn load_or_bury(tx: &mut Tx, row: &Row, purpose: Purpose) -> Step<Option<QueuedI
     Ok(input)
 }
 
-/// Adds the passive inputs that came before the last of a batch, and cuts it to its bounds again.
+/// Adds the passive inputs that came before the last of a batch, and cuts it to its bounds again. They
+/// are judged as the others were.
 fn add_passive<P: Fn(&QueuedInput) -> bool>(
     tx: &mut Tx,
     filter: &Filter<P>,
@@ -183,17 +209,20 @@ fn add_passive<P: Fn(&QueuedInput) -> bool>(
     batch: &mut Vec<Picked>,
 ) -> Step<()> {
     let (last, mut bytes, mut count) = (batch.iter().map(|picked| picked.row.rank()).max(), 0, 0);
-    for tier in max_priority.and_above().chunks(1) {
+    let mut barriers = Barriers::default();
+    'tiers: for tier in max_priority.and_above().chunks(1) {
         let mut cursor = Cursor::new(filter.contexts.clone(), State::Pending, tier);
         while bytes <= filter.max_bytes
             && count < MOST_INPUTS
             && let Some(row) = cursor.next(tx)?.filter(|row| Some(row.rank()) < last)
-            && !row.is_command
-            && (matches!(purpose, Purpose::Reseed(_)) || row.back_off_end(tx.now).is_none())
         {
-            if row.mode == Mode::Passive
-                && let Some(input) = load_or_bury(tx, &row, purpose)?.filter(|input| filter.accepts(input))
-            {
+            let loaded = match barriers.judge(tx, &row, filter, purpose)? {
+                Judgement::Take(loaded) if row.mode == Mode::Passive => loaded,
+                Judgement::Take(_) if row.is_command => break 'tiers,
+                Judgement::Take(_) | Judgement::Skip => continue,
+                Judgement::Stop => break 'tiers,
+            };
+            if let Some(input) = if loaded.is_some() { loaded } else { load_or_bury(tx, &row, purpose)? } {
                 (bytes, count) = (bytes + row.size as usize, count + 1);
                 batch.push(Picked { row, input });
             }

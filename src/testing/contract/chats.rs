@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::rig::*;
 use crate::{
-    Admission, Contexts, Edit, Error, Filter, InputBuilder, Leftovers, Mode, Priority, Result, State, Stop, TurnOptions,
+    Admission, Contexts, Edit, Error, Filter, InputBuilder, Leftovers, Mode, Position, Priority, Result, State, Stop,
+    TurnOptions,
 };
 
 fn chatter(text: &str) -> InputBuilder {
@@ -56,6 +57,35 @@ pub fn passive_input_goes_with_one_input_of_any_priority_but_no_command(rig: &Ri
     turn.take_seed().fail("503")?;
     turn.suspend(None)?;
     assert_eq!(run_out(next()?)?, ["f!+e"]);
+    Ok(())
+}
+
+pub fn passive_input_passes_a_command_only_if_it_is_now_input(rig: &Rig) -> Result<()> {
+    let turn = engage(&rig.queue, "first")?;
+    rig.put("/clear!")?;
+    ["a", "b!"].into_iter().try_for_each(|text| rig.store(chatter(text)).map(drop))?;
+    rig.put("c!")?;
+    assert_eq!(acked(turn.steer()?)?, ["b!", "c!"]);
+    Ok(())
+}
+
+pub fn passive_input_keeps_behind_input_that_backs_off(rig: &Rig) -> Result<()> {
+    rig.put("failed!")?;
+    rig.claim()?.fail("503")?;
+    rig.store(chatter("a"))?;
+    rig.put("b!")?;
+    assert_eq!(rig.answer_all()?, ["b!"]);
+    Ok(())
+}
+
+pub fn a_resumed_turn_gets_its_own_passive_input_and_no_other(rig: &Rig) -> Result<()> {
+    rig.store(chatter("a"))?;
+    let turn = engage(&rig.queue, "b")?;
+    turn.take_seed().fail("503")?;
+    turn.suspend(None)?;
+    let newer = rig.store(chatter("c"))?;
+    rig.queue.edit(newer, Edit::new().move_to(Position::Front))?;
+    assert_eq!(rig.answer_all()?, ["a+b"]);
     Ok(())
 }
 

@@ -144,6 +144,9 @@ macro_rules! __contract_cases {
             a_follow_up_is_never_injected_and_runs_after_the_turn
             passive_input_starts_nothing_and_goes_along_in_order
             passive_input_goes_with_one_input_of_any_priority_but_no_command
+            passive_input_passes_a_command_only_if_it_is_now_input
+            passive_input_keeps_behind_input_that_backs_off
+            a_resumed_turn_gets_its_own_passive_input_and_no_other
             passive_input_that_does_not_fit_follows_in_order
             passive_input_neither_ends_a_back_off_nor_lengthens_a_debounce
             a_platform_edits_and_deletes_by_its_own_id
