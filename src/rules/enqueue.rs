@@ -1,8 +1,11 @@
 //! Admission.
 
-use super::{Step, Tx, caps, edit, ending, query, ready_queue, schedule, select, settle};
+use super::cursor::Cursor;
+use super::{Step, Tx, caps, edit, ending, query, ready_queue, schedule, settle};
 use crate::error::{Error, Result};
-use crate::model::{Change, ContextId, Imported, Priority, QueuedInput, Receipt, Removal, State, TurnId, time};
+use crate::model::{
+    Change, ContextId, Imported, Priority, QueuedInput, Receipt, Removal, State, TurnId, WaitReason, time,
+};
 use crate::repository::{Content, Millis, Needs, Row, Scan};
 
 const REPLACED: &str = "replaced by a newer input with its coalescing key";
@@ -58,10 +61,15 @@ fn make_way(tx: &mut Tx, input: &QueuedInput) -> Step<Millis> {
 }
 
 fn is_busy(tx: &mut Tx, id: &ContextId) -> Step<bool> {
-    Ok(tx.control(id)?.owed.is_some()
-        || tx.settings()?.pauses.cover(&id.into())
-        || query::wait_reason(tx, id)?.is_some()
-        || select::first(tx, id, Priority::Next)?.ready().is_some())
+    // A turn that backs off is owed, and an input that does may not be one that waits for a turn.
+    let is_held_up = query::wait_reason(tx, id)?.is_some_and(|reason| !matches!(reason, WaitReason::BackingOff { .. }));
+    if is_held_up || tx.control(id)?.owed.is_some() || tx.settings()?.pauses.cover(&id.into()) {
+        return Ok(true);
+    }
+    let now = tx.now;
+    let mut waiting = Cursor::within(tx, id, State::Pending, Priority::Next)?.wanting(1);
+    Ok(!ready_queue::has_nothing_to_start(tx.control(id)?, now)
+        && waiting.find(tx, |row| row.starts_turn(now))?.is_some())
 }
 
 /// The row of a newcomer, still without its sequence.

@@ -232,3 +232,16 @@ pub fn a_busy_context_can_refuse_input(rig: &Rig) -> Result<()> {
     assert!(matches!(rig.queue.submit(polite("x")?)?, Admission::Engaged(_)));
     Ok(())
 }
+
+pub fn input_that_backs_off_makes_a_context_busy_only_if_it_waits_for_a_turn(rig: &Rig) -> Result<()> {
+    let is_refused = || matches!(rig.store(say("main", "x?").reject_if_busy()), Err(Error::ContextBusy(_)));
+    let [a, b] = rig.put("a b")?[..] else { unreachable!() };
+    rig.claim()?.fail("503")?;
+    rig.queue.remove(b)?;
+    assert!(is_refused(), "a waits");
+    rig.queue.remove(a)?;
+    rig.store(chatter("c"))?;
+    rig.claim()?.fail("503")?;
+    assert!(!is_refused(), "c starts no turn");
+    Ok(())
+}

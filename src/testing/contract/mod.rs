@@ -156,6 +156,7 @@ macro_rules! __contract_cases {
             a_command_that_a_crashed_turn_took_is_offered_to_it_again
             a_prompt_for_another_mode_does_not_steer_this_turn
             a_busy_context_can_refuse_input
+            input_that_backs_off_makes_a_context_busy_only_if_it_waits_for_a_turn
         ]
         scheduling: [
             nothing_is_delivered_before_it_is_due
