@@ -1,18 +1,45 @@
 //! The documented behaviour, on a plain list. Time is in seconds, and priorities are 0 to 2.
 
+mod edits;
+mod order;
+mod selection;
 mod turns;
 
+use midturn::Mode;
 use midturn::State::{self, *};
 
+pub use self::edits::{Changes, Early};
+pub use self::order::To;
 use self::turns::Context;
 pub use self::turns::{Begun, Ending};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct New {
     pub context: usize,
     pub priority: u8,
     pub ttl: Option<u64>,
+    pub text: &'static str,
     pub is_command: bool,
+    /// Whether its text decides if it is a command, in place of `is_command`.
+    pub detects_command: bool,
+    pub mode: Mode,
+    /// How long after its arrival it is due, which may be less than nothing.
+    pub due_in: Option<i64>,
+    pub coalescing_key: Option<u8>,
+    pub rejects_if_busy: bool,
+}
+
+impl New {
+    fn deciding_command(self) -> Self {
+        let is_command = if self.detects_command { self.text.starts_with('/') } else { self.is_command };
+        Self { is_command: is_command && self.mode != Mode::Passive, ..self }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Refusal {
+    Full,
+    Busy,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -65,9 +92,13 @@ pub struct Input {
     pub new: New,
     /// `None` once it is forgotten.
     pub state: Option<State>,
-    pub text: &'static str,
     pub deliveries: u32,
     pub failures: u32,
+    pub due_at: Option<i64>,
+    /// How many inputs had arrived when it joined the line.
+    joined: usize,
+    /// Whether a move in its context has left its order among other contexts' inputs open.
+    pub is_shifted: bool,
     history: Failures,
     retry_at: Option<i64>,
     holder: usize,
@@ -103,7 +134,13 @@ pub struct Model {
     pub is_trim_due: bool,
     pub inputs: Vec<Input>,
     pub contexts: [Context; 2],
-    pub removed: Vec<(usize, State)>,
+    /// The inputs in the order in which they leave, priorities apart. A scheduled one has yet to join.
+    line: Vec<usize>,
+    /// How the queue last interleaved the waiting inputs of the contexts, which moves leave open.
+    pub interleaving: Vec<usize>,
+    pub early: Vec<Early>,
+    /// The events of inputs since the last comparison, by their names in the log.
+    pub events: Vec<(usize, &'static str)>,
     pub turns_given_up: usize,
     attempts: usize,
 }
@@ -117,13 +154,6 @@ impl Model {
         input.state == Some(Pending) && input.deadline.is_none_or(|deadline| deadline > self.now)
     }
 
-    /// In drain order.
-    pub fn waiting(&self, context: Option<usize>) -> Vec<usize> {
-        let mut found = self.find(|input| self.is_waiting(input) && context.is_none_or(|c| c == input.new.context));
-        found.sort_by_key(|&n| self.inputs[n].new.priority);
-        found
-    }
-
     fn live(&self, context: Option<usize>) -> u64 {
         let claimed = self.find(|input| input.state == Some(Claimed) && context.is_none_or(|c| c == input.new.context));
         (self.waiting(context).len() + claimed.len()) as u64
@@ -133,21 +163,17 @@ impl Model {
         (self.inputs[n].state, self.inputs[n].since, self.inputs[n].retry_at) = (Some(state), self.now, None);
         if !matches!(state, Pending | Claimed) {
             self.contexts[self.inputs[n].new.context].note_gone(n);
-        }
-        if matches!(state, Acked | Cancelled) {
-            self.inputs[n].text = "";
-        }
-        if matches!(state, Cancelled | Expired | Evicted | Dead) {
-            self.removed.push((n, state));
+            self.inputs[n].due_at = None;
+            self.events.push((n, if state == Acked { "drained" } else { state.name() }));
         }
     }
 
     fn evict(&mut self, context: Option<usize>, most_urgent: u8) -> bool {
         let allowed = self
-            .waiting(context)
+            .interleaved(context)
             .into_iter()
             .filter(|&n| self.limits.evicts && self.inputs[n].new.priority >= most_urgent);
-        let victim = allowed.min_by_key(|&n| (2 - self.inputs[n].new.priority, n));
+        let victim = allowed.min_by_key(|&n| 2 - self.inputs[n].new.priority);
         victim.map(|n| self.set(n, Evicted)).is_some()
     }
 
@@ -157,108 +183,56 @@ impl Model {
             || self.evict(Some(new.context), new.priority)
     }
 
-    fn deadline(&self, new: New) -> Option<i64> {
-        new.ttl.or(self.limits.ttl).map(|ttl| self.now + ttl as i64)
+    fn deadline(&self, new: New, due_at: Option<i64>) -> Option<i64> {
+        new.ttl.or(self.limits.ttl).map(|ttl| due_at.unwrap_or(self.now).max(self.now) + ttl as i64)
     }
 
-    pub fn enqueue_all(&mut self, batch: &[New]) -> bool {
+    pub fn enqueue_all(&mut self, batch: &[New]) -> Result<(), Refusal> {
         let before = self.clone();
-        for &new in batch {
-            if !self.admit(new) {
-                *self = before;
-                return false;
-            }
-            let (since, deadline) = (self.now, self.deadline(new));
-            self.on_new_input(new);
-            self.inputs.push(Input {
-                new,
-                state: Some(Pending),
-                text: "new",
-                deliveries: 0,
-                failures: 0,
-                history: Failures::default(),
-                retry_at: None,
-                holder: 0,
-                turn: None,
-                since,
-                deadline,
-            });
+        batch.iter().try_for_each(|&new| self.enqueue(new)).inspect_err(|_| *self = before)
+    }
+
+    fn enqueue(&mut self, new: New) -> Result<(), Refusal> {
+        let n = self.inputs.len();
+        let early = self.take_early(new.context, n);
+        let new = New { text: early.and_then(|early| early.text).unwrap_or(new.text), ..new }.deciding_command();
+        let due_at = new.due_in.filter(|span| *span > 0).map(|span| self.now + span);
+        let input = Input {
+            new,
+            state: Some(Pending),
+            deliveries: 0,
+            failures: 0,
+            due_at,
+            joined: n,
+            is_shifted: false,
+            history: Failures::default(),
+            retry_at: None,
+            holder: 0,
+            turn: None,
+            since: self.now,
+            deadline: self.deadline(new, due_at),
+        };
+        if let Some(Early { text: None, since, .. }) = early {
+            self.inputs.push(Input { state: Some(Cancelled), since, due_at: None, ..input });
+            return Ok(());
         }
-        true
-    }
-
-    fn matching(&self, pick: Pick) -> Vec<usize> {
-        let is_match =
-            |n: &usize| self.inputs[*n].new.priority <= pick.max_priority && (!pick.only_even || n.is_multiple_of(2));
-        self.waiting(pick.context).into_iter().filter(is_match).collect()
-    }
-
-    fn is_suspect(&self, failures: u32) -> bool {
-        failures >= if self.limits.max_failures <= 2 { 1 } else { 2 }
-    }
-
-    /// Whether a wait is still on. It is over if the clock is more than a second before its start.
-    fn is_on(&self, since: i64, until: i64) -> bool {
-        (since - 1..until).contains(&self.now)
-    }
-
-    /// Leaves out what backs off or, for a plain claim by `owner`, would be its second suspect, and
-    /// what is behind either.
-    fn unblocked(&self, mut candidates: Vec<usize>, owner: Option<usize>) -> Vec<usize> {
-        let mut is_blocked = [false; 2];
-        candidates.retain(|&n| {
-            let Input { new, failures, history, since, retry_at, .. } = self.inputs[n];
-            if is_blocked[new.context] {
-                return new.priority == 0 && failures == 0;
+        if new.rejects_if_busy && self.is_busy(new.context) {
+            return Err(Refusal::Busy);
+        }
+        for other in self.waiting(Some(new.context)) {
+            if new.coalescing_key.is_some() && self.inputs[other].new.coalescing_key == new.coalescing_key {
+                self.set(other, Cancelled);
             }
-            is_blocked[new.context] = retry_at.is_some_and(|until| self.is_on(since, until))
-                || owner.is_some_and(|owner| self.must_wait(owner, history.crashes));
-            !is_blocked[new.context]
-        });
-        candidates
-    }
-
-    /// What a consumer gets of `candidates`: one that must go alone, or all before the first such.
-    fn batch(&self, mut candidates: Vec<usize>, limit: usize, commands_go_alone: bool) -> Vec<usize> {
-        candidates.retain(|&n| !self.contexts[self.inputs[n].new.context].is_paused);
-        let goes_alone = |n: &usize| {
-            self.is_suspect(self.inputs[*n].failures) || (commands_go_alone && self.inputs[*n].new.is_command)
-        };
-        candidates.truncate(limit.min(candidates.iter().position(goes_alone).map_or(usize::MAX, |at| at.max(1))));
-        candidates
-    }
-
-    fn hand_out(&mut self, batch: Vec<usize>, state: State, owner: usize, turn: Option<usize>) -> Held {
-        let hand = |n: usize| {
-            self.set(n, state);
-            (self.inputs[n].holder, self.inputs[n].turn) = (owner, turn);
-            self.inputs[n].deliveries += 1;
-            (n, self.inputs[n].deliveries)
-        };
-        batch.into_iter().map(hand).collect()
-    }
-
-    pub fn claim(&mut self, owner: usize, pick: Pick) -> Held {
-        self.hand_out(
-            self.batch(self.unblocked(self.matching(pick), Some(owner)), pick.limit, false),
-            Claimed,
-            owner,
-            None,
-        )
-    }
-
-    pub fn drain(&mut self, pick: Pick) -> Vec<usize> {
-        let batch = self.batch(self.unblocked(self.matching(pick), None), pick.limit, false);
-        self.hand_out(batch.clone(), Drained, 0, None);
-        batch
-    }
-
-    pub fn recall(&mut self, pick: Pick) -> Vec<usize> {
-        self.matching(Pick { max_priority: 2, ..pick })
-            .into_iter()
-            .take(pick.limit)
-            .inspect(|&n| self.set(n, Cancelled))
-            .collect()
+        }
+        if !self.admit(new) {
+            return Err(Refusal::Full);
+        }
+        self.join_due(Some(new.context));
+        self.line.extend(due_at.is_none().then_some(n));
+        self.inputs.push(input);
+        self.events.push((n, "enqueued"));
+        self.on_new_input(n);
+        Ok(())
     }
 
     /// Whether one more crash is the last.
@@ -317,17 +291,6 @@ impl Model {
         is_whole
     }
 
-    pub fn remove(&mut self, n: usize) -> bool {
-        self.waiting(None).contains(&n).then(|| self.set(n, Cancelled)).is_some()
-    }
-
-    pub fn edit(&mut self, n: usize, priority: u8) -> bool {
-        self.waiting(None)
-            .contains(&n)
-            .then(|| (self.inputs[n].new.priority, self.inputs[n].text) = (priority, "edited"))
-            .is_some()
-    }
-
     pub fn requeue(&mut self, n: usize) -> bool {
         let Some(input) = self.inputs.get(n).cloned() else { return false };
         if matches!(input.state, None | Some(Claimed | Acked | Cancelled))
@@ -335,14 +298,18 @@ impl Model {
         {
             return false;
         }
+        if input.state != Some(Pending) {
+            self.events.push((n, "enqueued"));
+            self.return_by_sequence(n);
+        }
         self.inputs[n] = Input {
             state: Some(Pending),
             failures: 0,
             history: Failures::default(),
             retry_at: None,
             turn: None,
-            deadline: self.deadline(input.new),
-            ..input
+            deadline: self.deadline(input.new, input.due_at),
+            ..self.inputs[n]
         };
         true
     }
@@ -356,6 +323,7 @@ impl Model {
         self.find(|input| input.state == Some(Pending) && !self.is_waiting(input))
             .into_iter()
             .for_each(|n| self.set(n, Expired));
+        self.join_due(None);
         let caps = [(Some(0), self.limits.cap), (Some(1), self.limits.cap), (None, self.limits.total_cap)];
         let is_over = |model: &Self, (context, cap): (_, Option<u64>)| cap.is_some_and(|cap| model.live(context) > cap);
         for cap in caps {
@@ -368,9 +336,11 @@ impl Model {
             .iter_mut()
             .filter(|input| input.since <= oldest && !matches!(input.state, Some(Pending | Claimed | Dead)));
         over.for_each(|input| input.state = None);
+        self.early.retain(|early| early.since > oldest);
     }
 
     pub fn purge(&mut self, state: State) {
         self.inputs.iter_mut().for_each(|input| input.state = input.state.filter(|own| *own != state));
+        self.early.retain(|early| early.state() != state);
     }
 }

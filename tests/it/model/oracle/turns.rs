@@ -1,9 +1,9 @@
 //! The documented behaviour of turns.
 
 use midturn::State::*;
-use midturn::Stop;
+use midturn::{Mode, Stop};
 
-use super::{Failures, Held, Model, New, Pick, Verdict};
+use super::{Failures, Held, Model, Pick, Verdict};
 
 #[derive(Clone, Default)]
 pub struct Context {
@@ -81,7 +81,15 @@ impl Context {
 
 impl Model {
     fn candidates(&self, context: usize) -> Vec<usize> {
-        self.matching(Pick { context: Some(context), max_priority: 1, limit: 0, only_even: false })
+        self.only_due(self.matching(Pick { context: Some(context), max_priority: 1, limit: 0, only_even: false }))
+    }
+
+    pub(super) fn is_busy(&self, context: usize) -> bool {
+        let Context { is_paused, owed, delay, .. } = self.contexts[context];
+        is_paused
+            || owed.is_some()
+            || delay.is_some_and(|delay| self.is_on(delay.since, delay.until))
+            || self.candidates(context).into_iter().any(|n| !self.is_passive(n))
     }
 
     /// Whether work with this many crashes would be an owner's second suspect.
@@ -99,15 +107,18 @@ impl Model {
         self.contexts[context].delay = None;
         let Some(owed) = self.contexts[context].owed.take() else { return };
         self.turns_given_up += 1;
-        for n in self.waiting(Some(context)) {
+        for n in self.due(context) {
             if self.inputs[n].turn == Some(owed.id) {
                 self.set(n, Dead);
             }
         }
     }
 
-    pub(super) fn on_new_input(&mut self, new: New) {
+    pub(super) fn on_new_input(&mut self, n: usize) {
+        let new = self.inputs[n].new;
         if new.priority < 2
+            && !self.is_passive(n)
+            && self.is_due(n)
             && self.contexts[new.context].delay.take_if(|delay| delay.is_back_off).is_some()
             && new.is_command
         {
@@ -135,13 +146,13 @@ impl Model {
             return None;
         }
         let resumed = owed.filter(|owed| owed.command.is_none()).map(|owed| owed.id);
-        let candidates = match resumed {
-            Some(_) => self.candidates(context).into_iter().filter(|&n| self.inputs[n].turn == resumed).collect(),
-            None => self.unblocked(self.candidates(context), None),
-        };
-        let seed = self.batch(candidates, usize::MAX, true);
+        let is_own = |&n: &usize| self.inputs[n].turn == resumed && !self.inputs[n].new.is_command;
+        let seed = self.batch_for_turn(self.candidates(context), |candidates| match resumed {
+            Some(_) => candidates.into_iter().filter(is_own).collect(),
+            None => self.unblocked(candidates, None),
+        });
         let command = seed.first().copied().filter(|&n| self.inputs[n].new.is_command);
-        let first_crashes = seed.first().map(|&n| self.inputs[n].history.crashes);
+        let first_crashes = seed.iter().find(|&&n| !self.is_passive(n)).map(|&n| self.inputs[n].history.crashes);
         if resumed.is_none() && (first_crashes.is_none() || (backs_off && self.must_wait(owner, first_crashes?))) {
             return None;
         }
@@ -154,9 +165,7 @@ impl Model {
             return None;
         }
 
-        self.waiting(Some(context))
-            .into_iter()
-            .for_each(|n| _ = self.inputs[n].turn.take_if(|turn| Some(*turn) == resumed));
+        self.due(context).into_iter().for_each(|n| _ = self.inputs[n].turn.take_if(|turn| Some(*turn) == resumed));
         let (token, since) = (self.attempts, self.now);
         let attempt = Attempt { owner, token, since, is_stopped: false, discards: Vec::new(), seed: seed.clone() };
         self.contexts[context] = Context { owed: Some(owed), running: Some(attempt), ..Context::default() };
@@ -168,20 +177,33 @@ impl Model {
         self.contexts[context].running.as_ref().is_some_and(|attempt| attempt.token == token)
     }
 
-    pub fn steer(&mut self, context: usize) -> Held {
-        let (attempt, owed) = (self.contexts[context].running.clone().unwrap(), self.contexts[context].owed.unwrap());
-        let waiting = self.candidates(context);
-        let barrier =
-            if owed.command.is_some() { Some(0) } else { waiting.iter().position(|&n| self.inputs[n].new.is_command) };
-        let passes = |(at, n): &(usize, usize)| {
-            let new = self.inputs[*n].new;
-            !attempt.is_stopped && !new.is_command && (new.priority == 0 || barrier.is_none_or(|barrier| *at < barrier))
-        };
-        let candidates = self.unblocked(waiting.into_iter().enumerate().filter(passes).map(|(_, n)| n).collect(), None);
-        self.hand_out(self.batch(candidates, usize::MAX, false), Claimed, attempt.owner, Some(owed.id))
+    pub fn steer(&mut self, context: usize, only_even: bool) -> Held {
+        let is_command_turn = self.contexts[context].owed.unwrap().command.is_some();
+        let batch = self.batch_for_turn(self.candidates(context), |waiting| {
+            let barrier =
+                if is_command_turn { Some(0) } else { waiting.iter().position(|&n| self.inputs[n].new.is_command) };
+            let passes = |&(at, n): &(usize, usize)| {
+                let new = self.inputs[n].new;
+                let is_suitable = !new.is_command && new.mode != Mode::FollowUp && (!only_even || n.is_multiple_of(2));
+                is_suitable && (new.priority == 0 || barrier.is_none_or(|barrier| at < barrier))
+            };
+            self.unblocked(waiting.into_iter().enumerate().filter(passes).map(|(_, n)| n).collect(), None)
+        });
+        self.hand_to_turn(context, batch)
     }
 
-    fn is_live(&self, n: usize) -> bool {
+    pub fn take_command(&mut self, context: usize, text: &str) -> Held {
+        let is_named = |&n: &usize| self.inputs[n].new.is_command && self.inputs[n].new.text == text;
+        let named = self.due(context).into_iter().filter(is_named).collect();
+        self.hand_to_turn(context, self.batch(self.unblocked(named, None), 1, true))
+    }
+
+    fn hand_to_turn(&mut self, context: usize, batch: Vec<usize>) -> Held {
+        let (attempt, owed) = (self.contexts[context].running.clone().unwrap(), self.contexts[context].owed.unwrap());
+        self.hand_out(if attempt.is_stopped { Vec::new() } else { batch }, Claimed, attempt.owner, Some(owed.id))
+    }
+
+    pub(super) fn is_live(&self, n: usize) -> bool {
         matches!(self.inputs[n].state, Some(Pending | Claimed))
     }
 
@@ -248,7 +270,7 @@ impl Model {
     }
 
     pub fn resume(&mut self, context: usize) {
-        self.waiting(Some(context)).into_iter().for_each(|n| self.inputs[n].retry_at = None);
+        self.due(context).into_iter().for_each(|n| self.inputs[n].retry_at = None);
         let context = &mut self.contexts[context];
         (context.is_paused, context.delay) = (false, None);
         context.note_progress(context.owed.map(|owed| owed.id));
@@ -269,7 +291,7 @@ impl Model {
         }
         let mut discards = Vec::new();
         if stop == Stop::Discard {
-            self.clear(context);
+            self.due(context).into_iter().for_each(|n| self.set(n, Cancelled));
             discards = self.claimed(|input| input.new.context == context);
         }
         let Context { owed, delay, .. } = self.contexts[context];
