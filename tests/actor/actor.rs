@@ -15,9 +15,10 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use chrono::{TimeDelta, Utc};
 use midturn::testing::{Fault, FaultyRepository};
 use midturn::{
-    Admission, Claim, ContextId, Contexts, Error, Filter, MessageQueueManager, PostgresRepository, Priority,
+    Admission, Claim, ContextId, Contexts, Error, Filter, MessageQueueManager, Mode, PostgresRepository, Priority,
     QueuedInput, SqliteRepository, Turn,
 };
 
@@ -208,13 +209,27 @@ impl Actor {
         let context = ContextId::new(format!("chat/{}", random.u8(..3)))?;
         let bytes = if random.u8(..20) == 0 { 20_000 } else { 100 };
         let input = QueuedInput::builder(&context, "x".repeat(random.usize(1..bytes)));
+        let input = match random.u8(..16) {
+            0 => input.mode(Mode::FollowUp),
+            1 => input.mode(Mode::Passive),
+            2..5 => {
+                // History forgets a due time, so it is kept as the author too.
+                let due_at = Utc::now() + TimeDelta::milliseconds([5, 50, 86_400_000][random.usize(..3)]);
+                input.due_at(due_at).author(due_at.timestamp_millis().to_string())
+            }
+            _ => input,
+        };
         let input = input.priority(Priority::ALL[random.usize(..2)]).build()?;
         let stored = format!("stored {}", input.uuid());
-        let mut next = match random.u8(..8) {
+        let mut next = match random.u8(..9) {
             0 => {
                 // Work for the reaper.
                 let doomed = QueuedInput::builder(&ContextId::new("stale")?, "x").ttl(Duration::from_millis(1));
                 self.queue.enqueue(doomed.build()?).map(|_| None)?
+            }
+            8 => {
+                let beat = QueuedInput::builder(&ContextId::new("beats")?, "x").coalescing_key("beat");
+                self.queue.enqueue(beat.build()?).map(|_| None)?
             }
             1..4 => self.queue.enqueue(input).inspect(|_| println!("{stored}")).map(|_| None)?,
             4..6 => match self.queue.submit(input).inspect(|_| println!("{stored}"))? {

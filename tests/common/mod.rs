@@ -6,6 +6,8 @@ use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
+use midturn::{Activity, Contexts, EventCursor, LoggedEvent, MessageQueueManager, Uuid};
+
 /// Long enough never to be reached unless something is wrong.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -47,4 +49,22 @@ pub fn keep_searching(folder: &Path) -> Sender<()> {
         }
     });
     sender
+}
+
+/// The events in `contexts` from a cursor to the end of the log.
+pub fn events_after(queue: &MessageQueueManager, contexts: &Contexts, mut cursor: EventCursor) -> Vec<LoggedEvent> {
+    let pages = std::iter::repeat_with(|| queue.follow(contexts, &mut cursor, Duration::ZERO).unwrap());
+    pages.take_while(|page| !page.is_empty()).flatten().collect()
+}
+
+/// Checks that these inputs and no others have an event with this name, and that each has one.
+#[track_caller]
+pub fn assert_logged_once(events: &[LoggedEvent], name: &str, inputs: impl IntoIterator<Item = Uuid>) {
+    let logged = events.iter().filter_map(|event| match &event.activity {
+        Activity::Input(input) if event.activity.name() == name => Some(input.uuid),
+        _ => None,
+    });
+    let [mut logged, mut inputs] = [Vec::from_iter(logged), Vec::from_iter(inputs)];
+    [&mut logged, &mut inputs].into_iter().for_each(|uuids| uuids.sort());
+    assert!(logged == inputs, "{} inputs were {name}, and the log has {} such events", inputs.len(), logged.len());
 }

@@ -56,7 +56,7 @@ fn resumes(queue: &MessageQueueManager) {
         queue.begin_turn(&context).unwrap().expect("a turn is stranded").suspend(None).unwrap();
     }
     let other = ContextId::new("other").unwrap();
-    queue.enqueue(QueuedInput::builder(&other, "a").build().unwrap()).unwrap();
+    queue.enqueue(QueuedInput::builder(&other, "a").uuid(midturn::Uuid::max()).build().unwrap()).unwrap();
     queue.claim(&Filter::context(&other), Priority::Next).unwrap().ack().unwrap();
     assert_eq!(queue.stats().unwrap().states[&State::Claimed], 0);
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use midturn::Uuid;
+use midturn::{EventCursor, LoggedEvent, Uuid};
 
 use crate::shim::Step;
 
@@ -24,6 +24,7 @@ pub struct Image {
     synced_names: BTreeMap<String, usize>,
     pub stored: BTreeSet<Uuid>,
     pub acked: BTreeSet<Uuid>,
+    pub followed: BTreeMap<EventCursor, LoggedEvent>,
 }
 
 impl Image {
@@ -39,6 +40,7 @@ impl Image {
             Step::SyncFolder => self.synced_names = self.names.clone(),
             Step::Stored(uuid) => drop(self.stored.insert(*uuid)),
             Step::Acked(uuid) => drop(self.acked.insert(*uuid)),
+            Step::Followed(event) => drop(self.followed.insert(event.cursor, event.clone())),
         }
     }
 

@@ -1,24 +1,34 @@
 //! The power fails at every sync of a concurrent workload.
 
-use fastrand::Rng;
-use midturn::{ContextId, Durability, QueuedInput};
+use std::sync::Mutex;
 
-use crate::common::{keep_searching, setting};
+use fastrand::Rng;
+use midturn::{ContextId, Contexts, Durability, EventCursor, MessageQueueManager, QueuedInput};
+
+use crate::common::{events_after, keep_searching, setting};
 use crate::image::Image;
 use crate::shim::{Disk, Step};
 use crate::workload::{Agent, broken_promise, open};
 
 /// Four threads and two owners, from the creation of the file through three closings of it. One
-/// more thread keeps reading the files.
+/// more thread keeps reading the files. A follower catches up after each step, also with commits that
+/// have yet to be synced.
 fn record(durability: Durability, random: &mut Rng) -> Vec<Step> {
     let disk = Disk::new();
     let _searching = keep_searching(disk.file().parent().unwrap());
+    let saved = Mutex::new(EventCursor::START);
+    let follow = |queue: &MessageQueueManager| {
+        let mut saved = saved.lock().unwrap();
+        let events = events_after(queue, &Contexts::All, *saved);
+        *saved = events.last().map_or(*saved, |event| event.cursor);
+        disk.state().steps.extend(events.into_iter().map(Step::Followed));
+    };
     for _ in 0..3 {
         let queues = [(); 2].map(|()| open(&disk.file(), durability).unwrap());
         std::thread::scope(|scope| {
             for queue in [&queues[0], &queues[0], &queues[0], &queues[1]] {
                 let mut agent = Agent { disk: &disk, queue, random: random.fork() };
-                scope.spawn(move || (0..40).for_each(|_| agent.step().unwrap()));
+                scope.spawn(move || (0..40).for_each(|_| agent.step().map(|()| follow(queue)).unwrap()));
             }
         });
     }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use midturn::Uuid;
+use midturn::{LoggedEvent, Uuid};
 
 /// One thing that happened, in the order in which it did. Files are named within their folder.
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub enum Step {
     Stored(Uuid),
     /// `ack_with` returned `Ok`.
     Acked(Uuid),
+    /// The follower has dealt with an event, and has saved its cursor.
+    Followed(LoggedEvent),
 }
 
 #[derive(Default)]

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use chrono::{DateTime, Utc};
 use midturn::rusqlite::Connection;
 use midturn::{
-    Admission, Claim, ContextId, Durability, Filter, MessageQueueManager, Priority, QueuedInput, Result,
-    SqliteRepository, State,
+    Admission, Claim, ContextId, Contexts, Durability, EventCursor, Filter, InputBuilder, MessageQueueManager,
+    Priority, QueuedInput, Result, SqliteRepository, State, Uuid,
 };
 
+use crate::common::{assert_logged_once, events_after};
 use crate::image::Image;
 use crate::shim::{Disk, Step};
 
@@ -19,9 +21,14 @@ pub fn open(file: &Path, durability: Durability) -> Result<MessageQueueManager> 
 }
 
 /// The text follows from the uuid, so that a wrong byte shows.
-fn text(uuid: midturn::Uuid) -> String {
+fn text(uuid: Uuid) -> String {
     let dice = uuid.as_bytes()[15];
     uuid.to_string().repeat(if dice < 16 { 400 } else { usize::from(dice % 16) + 1 })
+}
+
+/// One input in eight is scheduled, for a time that no test reaches.
+fn due_at(uuid: Uuid) -> Option<DateTime<Utc>> {
+    (uuid.as_bytes()[14] < 32).then(|| "9000-01-01T00:00:00Z".parse().unwrap())
 }
 
 pub struct Agent<'a> {
@@ -32,8 +39,11 @@ pub struct Agent<'a> {
 
 impl Agent<'_> {
     fn input(&mut self, context: &ContextId) -> Result<QueuedInput> {
-        let uuid = midturn::Uuid::from_u128(self.random.u128(..));
-        QueuedInput::builder(context, text(uuid)).uuid(uuid).build()
+        let uuid = Uuid::from_u128(self.random.u128(..));
+        due_at(uuid)
+            .into_iter()
+            .fold(QueuedInput::builder(context, text(uuid)).uuid(uuid), InputBuilder::due_at)
+            .build()
     }
 
     /// One random piece of work. The disk's record notes each promise as it is made.
@@ -82,10 +92,13 @@ pub fn broken_promise(file: &Path, image: &Image) -> Option<String> {
     assert_eq!(queue.check().unwrap(), [""; 0]);
     let returned = queue.claim(&Filter::all(), Priority::Next).unwrap();
     assert!(returned.inputs().iter().all(|input| input.text() == text(input.uuid())));
+    let is_early = |input: &QueuedInput| due_at(input.uuid()).is_some();
+    assert!(!returned.inputs().iter().any(is_early));
     drop(returned);
 
-    let (waiting, history) = (queue.snapshot().unwrap(), queue.history(midturn::Contexts::All, 0, usize::MAX).unwrap());
-    assert!(history.iter().all(|record| record.state == State::Acked));
+    let (waiting, history) = (queue.snapshot().unwrap(), queue.history(Contexts::All, 0, usize::MAX).unwrap());
+    assert!(history.iter().all(|record| record.state == State::Acked && !is_early(&record.input)));
+    assert!(waiting.iter().all(|input| input.due_at() == due_at(input.uuid())));
     let in_main = history.iter().filter(|record| record.input.context().as_str() == "main");
     let mut expected: Vec<_> = in_main.map(|record| record.input.uuid().to_string()).collect();
     expected.sort();
@@ -97,6 +110,20 @@ pub fn broken_promise(file: &Path, image: &Image) -> Option<String> {
 
     let acked = BTreeSet::from_iter(history.iter().map(|record| record.input.uuid()));
     let known = BTreeSet::from_iter(waiting.iter().map(QueuedInput::uuid).chain(acked.iter().copied()));
+    check_the_log(&queue, image, &known, &acked);
     let lost = image.stored.difference(&known).next().map(|uuid| format!("acknowledged input {uuid} is lost"));
     lost.or(image.acked.difference(&acked).next().map(|uuid| format!("the ack of {uuid} is undone")))
+}
+
+/// The log agrees with the rows, and the follower gets all of it that it has not had, and what happens next.
+fn check_the_log(queue: &MessageQueueManager, image: &Image, known: &BTreeSet<Uuid>, acked: &BTreeSet<Uuid>) {
+    queue.pause(ContextId::new("afterwards").unwrap()).unwrap();
+    let mut events = events_after(queue, &Contexts::All, EventCursor::START);
+    assert_logged_once(&events, "enqueued", known.iter().copied());
+    assert_logged_once(&events, "drained", acked.iter().copied());
+
+    let saved = image.followed.keys().next_back().copied().unwrap_or(EventCursor::START);
+    events.retain(|event| image.followed.get(&event.cursor) != Some(event));
+    assert_eq!(events.last().map(|event| event.activity.name()), Some("paused"));
+    assert_eq!(events_after(queue, &Contexts::All, saved), events, "the follower misses events");
 }

@@ -1,9 +1,9 @@
-//! SIGKILL at random moments of a workload with turns, `ack_with` and the reaper.
+//! SIGKILL at random moments of a workload with turns, `ack_with`, modes, due times and the reaper.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use midturn::{Contexts, Filter, MessageQueueManager, Priority, State, Uuid};
+use midturn::{Contexts, EventCursor, Filter, MessageQueueManager, Mode, Priority, QueuedInput, State, Uuid};
 
 use crate::support::*;
 
@@ -78,10 +78,10 @@ impl<'a> Agents<'a> {
             .map(|uuid| acked.remove(&uuid.parse().unwrap()).expect("saved twice, or without its ack"));
         let mut inputs = Vec::from_iter(answered);
         assert!(acked.is_empty(), "acked but not in the transcript");
-        inputs.extend(queue.list_by_max_priority(&Filter::from(chats), Priority::Later).unwrap());
+        inputs.extend(queue.list_by_max_priority(&Filter::from(chats.clone()), Priority::Later).unwrap());
 
         let mut last = HashMap::new();
-        for input in &inputs {
+        for input in inputs.iter().filter(|input| input.mode() != Mode::FollowUp && due_time(input).is_none()) {
             assert!(
                 last.insert((input.context(), input.priority()), input.sequence()) < Some(input.sequence()),
                 "out of order"
@@ -89,8 +89,25 @@ impl<'a> Agents<'a> {
         }
         let found: HashSet<_> = inputs.iter().map(|input| input.uuid()).collect();
         assert!(self.stored.iter().all(|uuid| found.contains(uuid)), "an acknowledged input is lost");
+
+        for record in history.iter().cloned().chain(queue.list(&Filter::from(chats.clone())).map(Result::unwrap)) {
+            // A due time that had passed when the input was stored is not kept.
+            let due_at = record.input.due_at().filter(|_| record.state == State::Pending);
+            let held_until = due_at.unwrap_or(record.changed_at).timestamp_millis();
+            assert!(due_time(&record.input) <= Some(held_until), "it is early: {record:?}");
+        }
+        let events = events_after(&queue, &chats, EventCursor::START);
+        assert_logged_once(&events, "enqueued", found);
+        assert_logged_once(&events, "drained", history.iter().map(|record| record.input.uuid()));
+        let replaced = queue.history(id("beats"), 0, 1).unwrap().len() as u64;
+        assert!((replaced..=1).contains(&queue.depth(&id("beats")).unwrap()), "a heartbeat was half replaced");
         (self.stored.len(), history.iter().filter(|record| record.failures > 0).count())
     }
+}
+
+/// The due time that an agent gave an input, in milliseconds.
+fn due_time(input: &QueuedInput) -> Option<i64> {
+    input.author().map(|millis| millis.parse().unwrap())
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub use self::script::Script;
 #[cfg(unix)]
 pub use self::server::unprivileged;
 pub use self::server::{PASSWORD, Server};
-pub use crate::common::{PATIENCE, eventually, setting};
+pub use crate::common::{PATIENCE, assert_logged_once, events_after, eventually, setting};
 
 /// A path for a queue, in a folder of its own.
 pub struct Place {
