@@ -1,7 +1,12 @@
 //! Rows changed behind the queue's back.
 
+use std::time::Duration;
+
 use midturn::rusqlite::ErrorCode;
-use midturn::{Contexts, Error, Filter, Priority, State};
+use midturn::testing::ManualClock;
+use midturn::{
+    Clock, Contexts, Error, Filter, MessageQueueManager, MessageQueueRepository, Mode, Priority, QueuedInput, State,
+};
 
 use crate::support::*;
 
@@ -13,6 +18,7 @@ fn constraints_refuse_a_bad_edit() {
         "midturn_inputs SET priority = 7",
         "midturn_inputs SET priority = 'now'",
         "midturn_inputs SET state = 'done'",
+        "midturn_inputs SET due_at = -1",
         "midturn_inputs SET state = 'claimed'",
         "midturn_inputs SET uuid = 'x'",
         "midturn_inputs SET context_id = ''",
@@ -38,6 +44,7 @@ fn a_spoiled_row_becomes_dead_and_blocks_nothing() {
         "UPDATE midturn_inputs SET short_text = CAST(x'ff' AS TEXT)",
         "UPDATE midturn_inputs SET uuid = 'x'",
         "UPDATE midturn_inputs SET deliveries = -1",
+        "UPDATE midturn_inputs SET mode = 7",
         "UPDATE midturn_inputs SET source = CAST(x'ff' AS TEXT)",
     ] {
         let place = Place::new();
@@ -69,7 +76,7 @@ fn a_row_that_no_search_can_find_blocks_nothing_and_fails_the_check() {
         place.sql().execute_batch(&sql).unwrap();
         assert!(!queue.check().unwrap().is_empty(), "{spoil}");
         assert_eq!(texts(&queue.drain_for_injection(&Filter::all(), Priority::Later).unwrap()), ["a"]);
-        assert!(queue.next_turn(Contexts::All, std::time::Duration::ZERO).unwrap().is_none());
+        assert!(queue.next_turn(Contexts::All, Duration::ZERO).unwrap().is_none());
     }
 }
 
@@ -108,4 +115,66 @@ fn a_row_made_more_urgent_by_hand_is_found_among_all_contexts() {
         place.sql().execute_batch(edit).unwrap();
         assert_eq!(queue.claim(&Filter::all(), Priority::Now).unwrap().len(), 1, "{edit}");
     }
+}
+
+/// Each edit is of every row, in history too.
+fn due_times_and_modes_strand_nothing(
+    repository: impl MessageQueueRepository,
+    sql: impl Fn(&str),
+) -> midturn::Result<()> {
+    let (clock, hour) = (ManualClock::new(), Duration::from_secs(3600));
+    let queue = MessageQueueManager::builder().clock(clock.clone()).reap_every(None).build(repository)?;
+    let set = |change: &str| sql(&format!("UPDATE midturn_inputs SET {change}"));
+    let due_in = |span: Duration| set(&format!("due_at = {}", (clock.now() + span).timestamp_millis()));
+    let store = |input: midturn::InputBuilder| queue.enqueue(input.build()?);
+    let say = |text| QueuedInput::builder(&id("main"), text);
+    for contexts in [Contexts::All, Contexts::prefix("m")?, id("main").into()] {
+        let answer = || {
+            let Some(turn) = queue.next_turn(&contexts, Duration::ZERO)? else { return Ok(String::new()) };
+            let seed = turn.take_seed();
+            let text = texts(seed.inputs()).join(" ");
+            seed.ack().and_then(|()| turn.finish()).map(|_| text)
+        };
+        for sooner in ["due_at = NULL", "due_at = 0"] {
+            store(say("a").delay(hour))?;
+            assert_eq!(answer()?, "");
+            set(sooner);
+            assert_eq!(answer()?, "a", "{sooner}");
+        }
+        for input in [say("b"), say("b").delay(hour), say("b").delay(24 * hour)] {
+            store(input)?;
+            due_in(2 * hour);
+            clock.advance(hour);
+            assert_eq!(answer()?, "");
+            clock.advance(hour);
+            assert_eq!(answer()?, "b");
+        }
+
+        store(say("c").mode(Mode::Passive))?;
+        assert_eq!(answer()?, "");
+        set("mode = 1");
+        assert_eq!(answer()?, "c");
+        store(say("d"))?;
+        set("mode = 2");
+        assert_eq!(answer()?, "");
+        store(say("e"))?;
+        assert_eq!(answer()?, "d e");
+        queue.reap()?;
+        assert_eq!((queue.size()?, queue.check()?), (0, vec![]));
+    }
+    Ok(())
+}
+
+#[test]
+fn changing_a_due_time_or_a_mode_strands_nothing_on_sqlite() -> midturn::Result<()> {
+    let place = Place::new();
+    let repository = midturn::SqliteRepository::open(&place.file)?;
+    due_times_and_modes_strand_nothing(repository, |sql| place.sql().execute_batch(sql).unwrap())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn changing_a_due_time_or_a_mode_strands_nothing_on_postgresql() -> midturn::Result<()> {
+    let server = Server::start();
+    due_times_and_modes_strand_nothing(server.repository(), |sql| server.client().batch_execute(sql).unwrap())
 }

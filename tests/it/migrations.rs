@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use midturn::{Contexts, Error, MessageQueueManager, Priority, Result, SqliteRepository};
+use midturn::{Contexts, Error, EventCursor, MessageQueueManager, Priority, Result, SqliteRepository};
 
 use crate::format::{format_1_file, format_1_server, holds_the_fixture, open_then};
 use crate::support::*;
@@ -62,6 +62,46 @@ fn a_users_views_triggers_and_spoiled_rows_do_not_stop_it_on_postgresql() {
     assert_eq!(texts(claim(&queue).inputs()), ["claimed", "pending"]);
     assert_eq!([server.column("SELECT * FROM my_sizes").len(), server.column("SELECT * FROM my_chats").len()], [10, 4]);
     assert!(!server.column("SELECT * FROM my_log").is_empty());
+}
+
+/// Gives `main` an id that 0.1 allowed. The triggers must be off, so that its counts go with it.
+const MAKE_BLANK: &str = "\
+    UPDATE midturn_inputs SET context_id = ' ' WHERE context_id = 'main'; \
+    UPDATE midturn_context_state SET context_id = ' ' WHERE context_id = 'main'";
+
+fn serves_the_blank_context(queue: &MessageQueueManager) -> Result<()> {
+    assert_eq!(queue.check()?, [""; 0]);
+    let history = queue.history(Contexts::All, 0, usize::MAX)?;
+    assert_eq!(Vec::from_iter(history.iter().map(|record| record.input.context().as_str())), [" "; 6]);
+
+    let turn = queue.next_turn(Contexts::All, Duration::ZERO)?.expect("its turn is owed");
+    let blank = turn.context().clone();
+    assert!(blank.as_str() == " " && turn.is_resumed());
+    for (claim, text) in [(turn.take_seed(), "claimed"), (turn.steer()?, "pending")] {
+        assert_eq!(texts(claim.inputs()), [text]);
+        claim.ack()?;
+    }
+    assert!(turn.finish()?.is_none());
+    let events = events_after(queue, &blank.into(), EventCursor::START);
+    let names = Vec::from_iter(events.iter().map(|event| event.activity.name()));
+    assert_eq!(names, ["failed", "begun", "drained", "drained", "finished"]);
+    assert_eq!(queue.check()?, [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn a_blank_context_id_opens_and_is_served_on_sqlite() -> Result<()> {
+    let place = format_1_file();
+    place.sql().execute_batch(&format!("DROP TRIGGER midturn_on_move; {MAKE_BLANK}")).unwrap();
+    serves_the_blank_context(&open_then(SqliteRepository::open(&place.file)?))
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_blank_context_id_opens_and_is_served_on_postgresql() -> Result<()> {
+    let server = format_1_server();
+    server.client().batch_execute(&format!("SET session_replication_role = replica; {MAKE_BLANK}")).unwrap();
+    serves_the_blank_context(&open_then(server.repository()))
 }
 
 #[test]
