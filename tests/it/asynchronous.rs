@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use midturn::rusqlite::Connection;
 use midturn::tokio::{MessageQueueManager, Turn};
-use midturn::{Admission, Contexts, Edit, Interrupt, Priority, QueueMetricsInterceptor, Result, State, Stop};
+use midturn::{
+    Admission, Contexts, Edit, Error, EventCursor, Interrupt, Priority, QueueMetricsInterceptor, QueuedInput, Result,
+    State, Stop,
+};
 
 use crate::support::*;
 
@@ -76,7 +79,7 @@ async fn finish_waits_out_a_debounce_and_keeps_the_turn_meanwhile() -> Result<()
     queue.enqueue(input("a")).await?;
     let typing = async {
         assert!(matches!(queue.submit(input("b")).await?, Admission::Queued(_)));
-        queue.enqueue(midturn::QueuedInput::builder(&id("main"), "c").priority(Priority::Now).build()?).await
+        queue.enqueue(QueuedInput::builder(&id("main"), "c").priority(Priority::Now).build()?).await
     };
     let (next, _) = tokio::try_join!(turn.finish(), typing)?;
     assert_eq!(texts(next.expect("input waits").take_seed().inputs()), ["c", "a", "b"]);
@@ -194,5 +197,88 @@ async fn a_call_that_was_dropped_in_flight_is_not_overtaken() -> Result<()> {
             next.finish().await?;
         }
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn calls_by_key_reach_an_input_before_and_after_it_arrives() -> Result<()> {
+    let (place, main) = (Place::new(), id("main"));
+    let queue = MessageQueueManager::open(&place.file).await?;
+    assert_eq!(queue.edit_by_key(&main, "1", Edit::new().text("early")).await?, None);
+    assert!(queue.remove_by_key(&main, "2").await?);
+    for key in ["1", "2", "3", "4"] {
+        queue.enqueue(QueuedInput::builder(&main, "old").key(key).build()?).await?;
+    }
+    assert!(queue.edit_by_key(&main, "3", Edit::new().text("late")).await?.is_some());
+    assert!(queue.remove_by_key(&main, "4").await? && !queue.remove_by_key(&main, "4").await?);
+    assert_eq!(texts(&queue.snapshot().await?), ["early", "late"]);
+    assert_eq!(queue.status_by_key(&main, "2").await?.map(|record| record.state), Some(State::Cancelled));
+    assert_eq!(queue.status_by_key(&main, "5").await?, None);
+    assert!(matches!(queue.remove_by_key(&main, "").await, Err(Error::Invalid(_))));
+    Ok(())
+}
+
+fn command(text: &str) -> QueuedInput {
+    QueuedInput::builder(&id("main"), text).detect_command().build().unwrap()
+}
+
+#[tokio::test]
+async fn a_turn_takes_what_suits_it_and_waits_for_a_command_until_stop() -> Result<()> {
+    let place = Place::new();
+    let (queue, person) = (MessageQueueManager::open(&place.file).await?, MessageQueueManager::from(place.open()));
+    let turn = queue.begin_turn(&id("main")).await?.expect("it was idle");
+    person.enqueue_all(vec![input("a"), input("b"), command("/clear")]).await?;
+    let steering = turn.steer_matching(|input| input.text() == "b").await?;
+    assert_eq!(texts(steering.inputs()), ["b"]);
+    steering.ack().await?;
+
+    assert!(turn.wait_for_command(&["/approve"], Duration::from_millis(1)).await?.is_empty());
+    let (answer, _) =
+        tokio::try_join!(turn.wait_for_command(&["/approve"], PATIENCE), person.enqueue(command("/approve")))?;
+    assert_eq!(texts(answer.inputs()), ["/approve"]);
+    answer.ack().await?;
+
+    let stopped = tokio::time::timeout(PATIENCE, turn.wait_for_command(&["/approve"], Duration::MAX));
+    let (answer, was_running) = tokio::join!(stopped, person.interrupt(id("main"), Stop::Keep));
+    assert!(was_running? && answer.expect("Stop ends the wait")?.is_empty());
+    assert_eq!(texts(&queue.snapshot().await?), ["a", "/clear"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn cancelled_steering_and_waits_for_a_command_leave_the_input_to_the_next_call() -> Result<()> {
+    let place = Place::new();
+    let queue = MessageQueueManager::open(&place.file).await?;
+    let turn = queue.begin_turn(&id("main")).await?.expect("it was idle");
+    for polls in (0..100).map(|round| 1 << (round % 8)) {
+        queue.enqueue_all(vec![input("a"), command("/approve")]).await?;
+        drop(cut_short(polls, turn.steer_matching(|_| true)).await);
+        drop(cut_short(polls, turn.wait_for_command(&["/approve"], PATIENCE)).await);
+        let claims = [turn.wait_for_command(&["/approve"], PATIENCE).await?, turn.steer_matching(|_| true).await?];
+        for (claim, text) in claims.into_iter().zip(["/approve", "a"]) {
+            assert_eq!(texts(claim.inputs()), [text]);
+            claim.ack().await?;
+        }
+    }
+    assert!(queue.history(Contexts::All, 0, usize::MAX).await?.iter().all(|record| record.failures == 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_follower_that_is_cancelled_at_any_point_misses_nothing() -> Result<()> {
+    let place = Place::new();
+    let (queue, other) = (MessageQueueManager::open(&place.file).await?, MessageQueueManager::from(place.open()));
+    let (mut cursor, mut heard) = (queue.event_cursor().await?, Vec::new());
+    assert!(queue.follow(Contexts::All, &mut cursor, Duration::from_millis(1)).await?.is_empty());
+    for polls in (0..100).map(|round| 1 << (round % 8)) {
+        other.enqueue(input("a")).await?;
+        let events = cut_short(polls, queue.follow(id("main"), &mut cursor, PATIENCE)).await;
+        heard.extend(events.transpose()?.into_iter().flatten());
+    }
+    heard.extend(queue.follow(id("main"), &mut cursor, Duration::ZERO).await?);
+    let (last, _) = tokio::try_join!(queue.follow(id("main"), &mut cursor, PATIENCE), other.pause(id("main")))?;
+    heard.extend(last);
+    assert_eq!(heard.len(), 101);
+    assert_eq!(heard, events_after(other.as_sync(), &Contexts::All, EventCursor::START));
     Ok(())
 }

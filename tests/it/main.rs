@@ -22,6 +22,7 @@ mod hand_edits;
 mod import;
 mod inputs;
 mod kills;
+mod later;
 mod locks;
 mod memory;
 mod migrations;
