@@ -4,8 +4,8 @@
 //! any write. It is given a position before anything else arrives in its context, and by the reaper,
 //! so that it keeps that place.
 
-use super::{Step, Tx};
-use crate::model::{ContextId, Contexts, Mode};
+use super::{Step, Tx, ready_queue};
+use crate::model::{ContextId, Contexts, Mode, State};
 use crate::repository::{Millis, Rank, Row, Scan};
 
 /// How many rows are given a position at a time.
@@ -54,8 +54,11 @@ fn place_page(tx: &mut Tx, id: Option<&ContextId>) -> Step<u64> {
     rows.retain(|row| row.is_due(tx.now));
     rows.iter().try_for_each(|row| tx.counts(&row.context).map(drop))?;
     let (count, first) = (rows.len(), Rank::position_of(tx.write()?.skip_sequence()?));
-    for (position, row) in (first..).step_by(Rank::ROOM as usize / PAGE).zip(rows) {
-        tx.update(row.state, &Row { position: Some(position), ..row })?;
+    for (position, row) in (first..).step_by(Rank::ROOM as usize / PAGE).zip(&mut rows) {
+        row.position = Some(position);
+        tx.update(row.state, row)?;
     }
+    // They now stay due if the clock steps back, so their contexts may no longer wait for a time.
+    rows.iter().filter(|row| row.state == State::Pending).try_for_each(|row| ready_queue::join(tx, row))?;
     Ok(count as u64)
 }

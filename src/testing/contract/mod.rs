@@ -161,6 +161,7 @@ macro_rules! __contract_cases {
         scheduling: [
             nothing_is_delivered_before_it_is_due
             a_due_input_joins_the_end_of_its_tier
+            an_input_that_has_joined_its_tier_stays_due_if_the_clock_steps_back
             many_inputs_with_one_due_time_keep_their_order
             a_scheduled_input_counts_for_caps_and_its_ttl_starts_when_it_is_due
             a_scheduled_input_can_be_edited_and_cancelled

@@ -57,6 +57,16 @@ pub fn a_due_input_joins_the_end_of_its_tier(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+pub fn an_input_that_has_joined_its_tier_stays_due_if_the_clock_steps_back(rig: &Rig) -> Result<()> {
+    rig.store(say("main", "a").delay(DAY))?;
+    rig.clock.advance(DAY);
+    rig.queue.reap()?;
+    rig.clock.rewind(DAY);
+    assert!(rig.queue.peek(&rig.filter())?.is_some());
+    assert_eq!(rig.answer_all()?, ["a"]);
+    Ok(())
+}
+
 pub fn many_inputs_with_one_due_time_keep_their_order(rig: &Rig) -> Result<()> {
     let texts = Vec::from_iter((0..700).map(|number| number.to_string()));
     let inputs = texts.iter().map(|text| say("main", text).delay(MINUTE).build());
