@@ -135,7 +135,7 @@ impl World {
                 let is_requeued = model.requeue(n);
                 assert_eq!(worked(queue.requeue(self.uuid(n))), is_requeued);
                 // Where its sequence puts it among inputs that were moved is open, so it is given a place.
-                if is_requeued && was_gone && self.model.is_among_shifted(n) {
+                if is_requeued && was_gone && self.model.inputs[n].due_at.is_none() && self.model.is_among_shifted(n) {
                     self.edit(owner, n, Changes::only_move(To::Back), false);
                 }
             }

@@ -8,10 +8,9 @@ mod oracle;
 mod world;
 
 use midturn::InMemoryRepository;
-use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 
-use self::ops::op;
+use self::ops::sequence;
 use self::world::{Store, World};
 use crate::support::*;
 
@@ -26,7 +25,7 @@ fn does_what_the_model_does(cases: u64, new_store: impl Fn() -> Store) {
         max_shrink_iters: 3000,
         ..Config::default()
     };
-    let result = TestRunner::new(config).run(&prop::collection::vec((0..2usize, op()), 1..120), |ops| {
+    let result = TestRunner::new(config).run(&sequence(), |ops| {
         let mut world = World::new(new_store());
         for (owner, op) in &ops {
             world.apply(*owner, op).and_then(|()| world.compare(1 - owner))?;

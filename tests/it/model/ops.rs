@@ -1,7 +1,10 @@
 //! The operations, and how random ones are made.
 
+use std::mem::discriminant;
+
 use midturn::{Mode, State, Stop};
 use proptest::bool::weighted as chance;
+use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -97,7 +100,16 @@ fn changes() -> impl Strategy<Value = Changes<Target>> {
         .prop_map(|(text, priority, mode, due_in, to)| Changes { text, priority, mode, due_in, to })
 }
 
-pub fn op() -> impl Strategy<Value = Op> {
+/// Operations, each with its owner. A sequence leaves some kinds out, so that the rest meet more often.
+pub fn sequence() -> impl Strategy<Value = Vec<(usize, Op)>> {
+    (vec(op(), 0..30), vec((0..2usize, op()), 1..150)).prop_map(|(left_out, mut ops)| {
+        let is_left_out = |op: &Op| left_out.iter().any(|other| discriminant(other) == discriminant(op));
+        ops.retain(|(_, op)| matches!(op, Op::Enqueue(_) | Op::NextTurn(_) | Op::Clock(_)) || !is_left_out(op));
+        ops
+    })
+}
+
+fn op() -> impl Strategy<Value = Op> {
     let (context, any) = (|| 0..CONTEXTS.len(), || 0..60usize);
     let pick = || {
         (weighted(0.7, context()), 0..3u8, 1..6usize, chance(0.2))
@@ -130,7 +142,7 @@ pub fn op() -> impl Strategy<Value = Op> {
     );
     let stop = || select(&[Stop::Keep, Stop::Pause, Stop::Discard][..]);
     prop_oneof![
-        13 => prop::collection::vec(new(), 1..4).prop_map(Op::Enqueue),
+        13 => vec(new(), 1..4).prop_map(Op::Enqueue),
         1 => any().prop_map(Op::Retry),
         6 => pick().prop_map(Op::Claim),
         1 => pick().prop_map(Op::Drain),

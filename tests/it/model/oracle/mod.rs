@@ -163,7 +163,7 @@ impl Model {
         (self.inputs[n].state, self.inputs[n].since, self.inputs[n].retry_at) = (Some(state), self.now, None);
         if !matches!(state, Pending | Claimed) {
             self.contexts[self.inputs[n].new.context].note_gone(n);
-            self.inputs[n].due_at = None;
+            self.inputs[n].due_at = self.inputs[n].due_at.filter(|_| !self.is_due(n));
             self.events.push((n, if state == Acked { "drained" } else { state.name() }));
         }
     }
@@ -300,7 +300,10 @@ impl Model {
         }
         if input.state != Some(Pending) {
             self.events.push((n, "enqueued"));
-            self.return_by_sequence(n);
+            self.inputs[n].due_at.take_if(|due_at| *due_at <= self.now);
+            if self.inputs[n].due_at.is_none() {
+                self.return_by_sequence(n);
+            }
         }
         self.inputs[n] = Input {
             state: Some(Pending),
@@ -308,7 +311,7 @@ impl Model {
             history: Failures::default(),
             retry_at: None,
             turn: None,
-            deadline: self.deadline(input.new, input.due_at),
+            deadline: self.deadline(input.new, self.inputs[n].due_at),
             ..self.inputs[n]
         };
         true

@@ -69,7 +69,7 @@ impl Model {
     /// The inputs that are due and have yet to join the line, in the order in which they will.
     pub fn newly_due(&self, context: Option<usize>) -> Vec<usize> {
         let mut found = self.find(|input| input.due_at.is_some() && context.is_none_or(|c| c == input.new.context));
-        found.retain(|&n| self.is_due(n) && !self.line.contains(&n));
+        found.retain(|&n| self.is_live(n) && self.is_due(n) && !self.line.contains(&n));
         found.sort_by_key(|&n| self.place(n));
         found
     }
