@@ -147,6 +147,9 @@ macro_rules! __contract_cases {
             a_follow_up_is_never_injected_and_runs_after_the_turn
             passive_input_starts_nothing_and_goes_along_in_order
             passive_input_goes_with_one_input_of_any_priority_but_no_command
+            passive_input_passes_a_command_only_if_it_is_now_input
+            passive_input_keeps_behind_input_that_backs_off
+            a_resumed_turn_gets_its_own_passive_input_and_no_other
             passive_input_that_does_not_fit_follows_in_order
             passive_input_neither_ends_a_back_off_nor_lengthens_a_debounce
             a_platform_edits_and_deletes_by_its_own_id
@@ -156,10 +159,12 @@ macro_rules! __contract_cases {
             a_command_that_a_crashed_turn_took_is_offered_to_it_again
             a_prompt_for_another_mode_does_not_steer_this_turn
             a_busy_context_can_refuse_input
+            input_that_backs_off_makes_a_context_busy_only_if_it_waits_for_a_turn
         ]
         scheduling: [
             nothing_is_delivered_before_it_is_due
             a_due_input_joins_the_end_of_its_tier
+            an_input_that_has_joined_its_tier_stays_due_if_the_clock_steps_back
             many_inputs_with_one_due_time_keep_their_order
             a_scheduled_input_counts_for_caps_and_its_ttl_starts_when_it_is_due
             a_scheduled_input_can_be_edited_and_cancelled
@@ -167,6 +172,7 @@ macro_rules! __contract_cases {
             due_now_input_raises_the_signal_and_steers
             the_third_input_moves_to_the_front_without_interrupting_the_turn
             any_number_of_moves_into_one_gap_keeps_the_order
+            an_edit_can_make_an_input_due_and_first
             a_move_that_cannot_be_made_names_the_cause_and_changes_nothing
             heartbeats_do_not_pile_up
             replacements_cannot_put_a_debounce_off_for_ever
