@@ -57,6 +57,16 @@ pub fn a_due_input_joins_the_end_of_its_tier(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+pub fn an_input_that_has_joined_its_tier_stays_due_if_the_clock_steps_back(rig: &Rig) -> Result<()> {
+    rig.store(say("main", "a").delay(DAY))?;
+    rig.clock.advance(DAY);
+    rig.queue.reap()?;
+    rig.clock.rewind(DAY);
+    assert!(rig.queue.peek(&rig.filter())?.is_some());
+    assert_eq!(rig.answer_all()?, ["a"]);
+    Ok(())
+}
+
 pub fn many_inputs_with_one_due_time_keep_their_order(rig: &Rig) -> Result<()> {
     let texts = Vec::from_iter((0..700).map(|number| number.to_string()));
     let inputs = texts.iter().map(|text| say("main", text).delay(MINUTE).build());
@@ -175,6 +185,17 @@ pub fn any_number_of_moves_into_one_gap_keeps_the_order(rig: &Rig) -> Result<()>
         assert_eq!(listed.collect::<Result<Vec<_>>>()?, order);
         assert_eq!(rig.queue.peek(&filter)?.map(|input| input.uuid()), Some(order[0]));
     }
+    Ok(())
+}
+
+pub fn an_edit_can_make_an_input_due_and_first(rig: &Rig) -> Result<()> {
+    let a = rig.put("a b")?[0];
+    let scheduled = rig.store(say("main", "c").delay(DAY))?;
+    let at_once = || moved(Position::Front).due_at(rig.clock.now());
+    rig.queue.edit(a, at_once())?;
+    assert_eq!(rig.waiting()?, ["a", "b", "c"]);
+    rig.queue.edit(scheduled, at_once())?;
+    assert_eq!(rig.answer_all()?, ["c+a+b"]);
     Ok(())
 }
 
