@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,11 +16,12 @@ from ._claim import AsyncClaim, AwaitingScope, BaseClaim, BlockingScope, Claim, 
 from ._errors import Error
 from ._input import Predicate, Priority, date, predicate
 from ._transaction import AsyncTransaction, BaseTransaction, Transaction
-from ._twins import call, entered
+from ._twins import Coro, call, entered
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+T = TypeVar("T")
 ClaimT = TypeVar("ClaimT", bound=BaseClaim)
 TransactionT = TypeVar("TransactionT", bound=BaseTransaction)
 Interrupt: TypeAlias = Literal["urgent", "stopped"]
@@ -192,3 +194,23 @@ class AsyncTurn(BaseTurn[AsyncClaim, AsyncTransaction], AwaitingScope):
     async def finish(self) -> AsyncTurn | None:
         """See `Turn.finish`."""
         return self._followed_by(await self._finish())
+
+    async def unless_stopped(self, work: Coro[T]) -> T | None:
+        """Awaits `work`, such as a call of a model, and cancels it at Stop, which gives None.
+
+        If Stop has been pressed already, `work` is not started. Either way it has ended when this returns.
+        """
+        with contextlib.closing(work):
+            if await self.wait_for_stop(0):
+                return None
+            working, stop = asyncio.create_task(work), asyncio.create_task(self.wait_for_stop())
+            try:
+                done, _ = await asyncio.wait([working, stop], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                working.cancel()
+                stop.cancel()
+                await asyncio.gather(working, stop, return_exceptions=True)
+        if working in done:
+            return working.result()
+        stop.result()
+        return None

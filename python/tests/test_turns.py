@@ -1,5 +1,6 @@
 """Turns that a caller runs by hand."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -38,6 +39,23 @@ def test_the_signal_tells_of_urgent_input_and_of_stop(queue):
     assert not queue.interrupt("a", turn="0" * 16)
     assert queue.interrupt("a", turn=turn.id, waiting="discard")
     assert (turn.wait_for_stop(PATIENCE), turn.check_signal(), queue.size()) == (True, "stopped", 0)
+
+
+async def test_stop_cuts_work_short_and_starts_no_more(file):
+    steps = []
+
+    async def work():
+        try:
+            steps.append("began")
+            await queue.interrupt("a")
+            await asyncio.Event().wait()
+        finally:
+            steps.append("ended")
+
+    async with midturn.AsyncQueue(file) as queue, await queue.begin_turn("a") as turn:
+        assert await turn.unless_stopped(asyncio.sleep(0, 7)) == 7
+        assert [await turn.unless_stopped(work()) for _ in range(2)] == [None, None]
+        assert steps == ["began", "ended"]
 
 
 def test_a_turn_waits_for_a_command(queue):
