@@ -1,19 +1,26 @@
 """One turn, in any framework."""
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Any, ClassVar
 
-from .. import AsyncClaim, AsyncTurn, Duration, prompt
+from .. import AsyncClaim, AsyncTurn, Duration, Error, prompt
 from .._arguments import seconds
 from .._claim import describe
-from ._inbox import Inbox
+from ._inbox import Inbox, NotSavedError
 from ._transcript import STOPPED, Approval, Decision, Status, Transcript
 
 COMMANDS = APPROVE, DENY, CLEAR = "/approve", "/deny", "/clear"
+
+FIRST_BACK_OFF, LONGEST_BACK_OFF = 1.0, 60.0
+"""The seconds before a request for approval that could not be shown is shown again."""
+
+log = logging.getLogger("midturn")
 
 
 class Stopped(Exception):
@@ -29,7 +36,7 @@ class Adapter(ABC):
     on_stream: Callable[[AsyncTurn, Any], Awaitable[object]] | None = None
     """Gets the framework's own stream events. What they show may not be saved yet."""
     on_approval: Callable[[AsyncTurn, list[Any]], Awaitable[object]] | None = None
-    """Gets the framework's own requests when the turn begins to wait for /approve or /deny, and after a restart."""
+    """Gets the framework's own requests when a wait for /approve or /deny begins, and after an error or a restart."""
     approval_timeout: Duration = timedelta(hours=1)
     """How long a turn waits for approval. The requests are then denied."""
     language: prompt.Language = "english"
@@ -59,6 +66,16 @@ class Adapter(ABC):
 
     async def __call__(self, turn: AsyncTurn) -> None:
         """Runs one turn. An error of the model or of a tool is raised, so that the turn fails and is tried again."""
+        try:
+            await self._run_turn(turn)
+        except Exception:
+            # The queue gives a failing turn up if a command waits. A request that is still open is asked again.
+            with suppress(Error):
+                while spare := await turn.wait_for_command([APPROVE, DENY], 0):
+                    await spare.ack()
+            raise
+
+    async def _run_turn(self, turn: AsyncTurn) -> None:
         command = turn.take_seed() if turn.is_command else None
         inbox = Inbox(turn, self.language, self._convert)
         transcript = self._open(turn, inbox, dict(self.run_options(turn)) if self.run_options else {})
@@ -67,7 +84,7 @@ class Adapter(ABC):
         try:
             await self._answer(turn, inbox, transcript)
         except Exception as error:
-            if not isinstance(error, (Stopped, *self._permanent_errors)):
+            if not isinstance(error, (Stopped, NotSavedError, *self._permanent_errors)):
                 raise
             await transcript.close()
             await inbox.skip((await transcript.load()).uuids)
@@ -84,13 +101,13 @@ class Adapter(ABC):
             await transcript.close()
         if seed := await inbox.seed():
             await transcript.add(seed)
-            await inbox.ack()
+            await inbox.ack(transcript)
             await self._complete(turn, inbox, transcript, Status(is_cut=True))
 
     async def _complete(self, turn: AsyncTurn, inbox: Inbox, transcript: Transcript, status: Status) -> None:
         must_run, is_resuming = status.is_cut, True
         while must_run:
-            decision = await self._decide(turn, status.approval, is_resuming) if status.approval else None
+            decision = await self._decide(turn, transcript, status.approval, is_resuming) if status.approval else None
             await _unless_stopped(turn, transcript.run(decision))
             status = await transcript.load()
             await inbox.skip(status.uuids)
@@ -98,20 +115,39 @@ class Adapter(ABC):
         if self.on_reply and status.reply and status.reply != STOPPED:
             await self.on_reply(turn, status.reply)
 
-    async def _decide(self, turn: AsyncTurn, approval: Approval, is_resuming: bool) -> Decision:
+    async def _decide(self, turn: AsyncTurn, transcript: Transcript, approval: Approval, is_resuming: bool) -> Decision:
         # A decision that waits already, as after a double click, is not about this request. The exception is one that
-        # was sent after an earlier attempt at the turn had made the request.
+        # was sent after an earlier attempt at the turn had shown the request.
         while command := await turn.wait_for_command(COMMANDS, 0):
             decision = await _take_decision(command)
-            if is_resuming and command[0].enqueued_at > approval.since:
+            if is_resuming and approval.asked_at and command[0].enqueued_at > approval.asked_at:
                 return decision
-        if self.on_approval:
-            await self.on_approval(turn, approval.requests)
-        if command := await turn.wait_for_command(COMMANDS, self.approval_timeout):
-            return await _take_decision(command)
-        if await turn.check_signal() == "stopped":
-            raise Stopped
-        return Decision(False, "Nobody answered in time.")
+        remaining, back_off = seconds("approval_timeout", self.approval_timeout), FIRST_BACK_OFF
+        while True:
+            wait = remaining if await self._ask(turn, transcript, approval) else min(back_off, remaining)
+            if command := await turn.wait_for_command(COMMANDS, wait):
+                return await _take_decision(command)
+            if await turn.check_signal() == "stopped":
+                raise Stopped
+            if wait == remaining:
+                return Decision(False, "Nobody answered in time.")
+            remaining, back_off = remaining - wait, min(2 * back_off, LONGEST_BACK_OFF)
+
+    async def _ask(self, turn: AsyncTurn, transcript: Transcript, approval: Approval) -> bool:
+        """Shows the requests, and says whether that worked.
+
+        An error must not fail the turn: the person may have seen them, and their answer would then give it up.
+        """
+        now = datetime.now(timezone.utc)
+        try:
+            if self.on_approval:
+                await self.on_approval(turn, approval.requests)
+            if approval.asked_at is None:
+                await transcript.mark_asked(now)
+        except Exception:
+            log.exception("asking for approval failed in context %r", turn.context)
+            return False
+        return True
 
 
 async def _take_decision(command: AsyncClaim) -> Decision:

@@ -40,7 +40,8 @@ class Approval:
     """The requests that a run has paused for."""
 
     requests: list[Any]
-    since: datetime
+    asked_at: datetime | None
+    """When a person was first shown them. It is None unless that is known to have happened."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ class Transcript(Protocol):
 
     async def run(self, decision: Decision | None) -> None:
         """Goes on from what is saved until the agent answers or needs approval, and steers at each boundary."""
+
+    async def mark_asked(self, at: datetime) -> None:
+        """Saves `Approval.asked_at` for the requests that wait, and for no later ones."""
 
     async def close(self) -> None:
         """Ends a cut transcript with a result for each open tool call, and `STOPPED`. It is safe to repeat."""

@@ -7,13 +7,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, cast
+from uuid import NAMESPACE_OID, uuid5
 
 from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables.config import RunnableConfig, merge_configs
+from langgraph.channels import AnyValue, EphemeralValue, LastValue, UntrackedValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import END, START
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command, StateSnapshot
@@ -25,7 +28,7 @@ from ._transcript import STOPPED, UNFINISHED, Approval, Decision, Message, Statu
 
 __all__ = ["LangGraphAdapter", "resume_value", "steer"]
 
-_UUIDS, _TURN = "midturn_uuids", "midturn_turn"
+_UUIDS, _TURN, _ASKED = "midturn_uuids", "midturn_turn", "midturn_asked"
 _running: ContextVar["_Thread | None"] = ContextVar("midturn_thread", default=None)
 
 
@@ -59,7 +62,8 @@ def resume_value(request: Any, decision: Decision) -> Any:
 class LangGraphAdapter(Adapter):
     """Runs each turn in the graph's thread of the same name as its context.
 
-    The graph needs an async checkpointer and a `messages` channel. `run_options` are keywords of `astream`.
+    The graph needs an async checkpointer and `messages`, with a reducer, in its state and its input.
+    `run_options` are keywords of `astream`.
     """
 
     graph: Pregel[Any, Any, Any, Any]
@@ -74,6 +78,11 @@ class LangGraphAdapter(Adapter):
             raise InvalidError("the graph has no checkpointer, so it could save no input")
         if "messages" not in self.graph.channels:
             raise InvalidError("the graph's state has no `messages`, so it could take no input")
+        if isinstance(self.graph.channels["messages"], AnyValue | EphemeralValue | LastValue | UntrackedValue):
+            raise InvalidError("`messages` has no reducer, so each input would replace the history; use `add_messages`")
+        builder = self.graph.builder if isinstance(self.graph, CompiledStateGraph) else None
+        if builder and "messages" not in builder.schemas[builder.input_schema]:
+            raise InvalidError("the graph's input schema has no `messages`, so it would drop every input")
         if self.graph.interrupt_before_nodes or self.graph.interrupt_after_nodes:
             raise InvalidError("a static breakpoint looks like a crash, and would be passed; use `interrupt()`")
 
@@ -90,6 +99,7 @@ class _Thread:
     def __init__(self, adapter: LangGraphAdapter, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> None:
         self.inbox = inbox
         self._adapter, self._graph, self._turn = adapter, adapter.graph, turn
+        self._saver = cast(BaseCheckpointSaver[Any], adapter.graph.checkpointer)
         self._config = merge_configs(options.pop("config", None), {"configurable": {"thread_id": turn.context}})
         # LangGraph copies this metadata into each checkpoint, where trimming the messages cannot remove it.
         self._marked = merge_configs(self._config, {"metadata": {_TURN: turn.id}})
@@ -103,8 +113,8 @@ class _Thread:
         state = await self._graph.aget_state(self._config)
         messages = _messages(state)
         approval = None
-        if state.interrupts and state.created_at:
-            approval = Approval([each.value for each in state.interrupts], datetime.fromisoformat(state.created_at))
+        if state.interrupts:
+            approval = Approval([each.value for each in state.interrupts], await self._asked_at(state))
         return Status(
             uuids=frozenset(uuid for message in messages for uuid in message.response_metadata.get(_UUIDS, ())),
             turn=cast(str | None, (state.metadata or {}).get(_TURN)),
@@ -128,6 +138,16 @@ class _Thread:
                 if self._adapter.on_stream:
                     await self._adapter.on_stream(self._turn, event)
 
+    async def mark_asked(self, at: datetime) -> None:
+        # An update of the state would discard the interrupts. The graph ignores the write of an unknown task.
+        state = await self._graph.aget_state(self._config)
+        await self._saver.aput_writes(state.config, [(_ASKED, at.isoformat())], _asking_task(state))
+
+    async def _asked_at(self, state: StateSnapshot) -> datetime | None:
+        saved, asking = await self._saver.aget_tuple(state.config), _asking_task(state)
+        writes = (saved.pending_writes if saved else None) or ()
+        return next((datetime.fromisoformat(value) for task, _, value in writes if task == asking), None)
+
     async def close(self) -> None:
         state = await self._graph.aget_state(self._config)
         if len(state.next) < len(state.tasks):
@@ -140,7 +160,7 @@ class _Thread:
         await self._graph.aupdate_state(self._config, None, as_node=END)
 
     async def clear(self) -> None:
-        await cast(BaseCheckpointSaver[Any], self._graph.checkpointer).adelete_thread(self._turn.context)
+        await self._saver.adelete_thread(self._turn.context)
 
 
 class _AckAtNextStep(AsyncCallbackHandler):
@@ -162,8 +182,13 @@ class _AckAtNextStep(AsyncCallbackHandler):
             case {"langgraph_step": step, "langgraph_checkpoint_ns": namespace} if "|" not in namespace:
                 async with self._lock:
                     if self._step is None or step > self._step:
-                        await self._thread.inbox.ack()
+                        await self._thread.inbox.ack(self._thread)
                         self._step = step
+
+
+def _asking_task(state: StateSnapshot) -> str:
+    """A task id for the interrupts that wait. Successive ones in a node share a checkpoint, but not their ids."""
+    return str(uuid5(NAMESPACE_OID, " ".join(sorted(each.id for each in state.interrupts))))
 
 
 def _human(message: Message) -> HumanMessage:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Any
 
 from agents import (
@@ -142,12 +142,14 @@ class _Chat:
     async def load(self) -> Status:
         items = await self._items()
         marks, reply = [item[_MARK] for item in items if _MARK in item], _reply(items)
-        approval = None
+        approval = asked_at = None
+        while items and "asked_at" in items[-1]:
+            asked_at = datetime.fromisoformat(items.pop()["asked_at"])
         if items and items[-1].get("type") == _MARK and "state" in items[-1]:
             # The application's context is not stored. Each turn gets it from `run_options`.
             context = RunContextWrapper(self._options.get("context"))
             self._paused = await RunState.from_json(self._adapter.agent, items[-1]["state"], context_override=context)
-            approval = Approval(self._paused.get_interruptions(), datetime.fromisoformat(items[-1]["since"]))
+            approval = Approval(self._paused.get_interruptions(), asked_at)
         return Status(
             uuids=frozenset(uuid for mark in marks for uuid in mark["uuids"]),
             turn=marks[-1]["turn"] if marks else None,
@@ -180,13 +182,16 @@ class _Chat:
                 start = []
         if result.interruptions:
             state = result.to_state().to_json(context_serializer=lambda context: {})
-            return await self._save({"type": _MARK, "state": state, "since": datetime.now(timezone.utc).isoformat()})
+            return await self._save({"type": _MARK, "state": state})
         await self._save()
         if _reply(await self._items(1)) is None:
             # Without the output, a run that ends in the result of a tool would look cut.
             output = result.final_output
             output = output if isinstance(output, str) else to_json(output, fallback=str).decode()
             await self._save({"type": _MARK, "output": output})
+
+    async def mark_asked(self, at: datetime) -> None:
+        await self._save({"type": _MARK, "asked_at": at.isoformat()})
 
     async def _run_once(self, start: Any) -> Any:
         options = dict(self._options)
@@ -212,7 +217,7 @@ class _Chat:
         follows_tools = any(str(item.get("type")).endswith("_output") for item in await self._items(1))
         if follows_tools and (steering := await self._inbox.steer()):
             await self.add(steering)
-            await self._inbox.ack()
+            await self._inbox.ack(self)
             raise _Steered
         data = self._filter(call) if self._filter else call.model_data
         return await data if inspect.isawaitable(data) else data

@@ -35,7 +35,7 @@ from ._transcript import STOPPED, UNFINISHED, Approval, Decision, Message, Statu
 
 __all__ = ["PydanticAIAdapter"]
 
-_INPUT, _OUTPUT = "midturn", "midturn_output"
+_INPUT, _OUTPUT, _ASKED = "midturn", "midturn_output", "midturn_asked"
 _CONTENT: TypeAdapter[Any] = TypeAdapter(MultiModalContent)
 
 
@@ -85,7 +85,8 @@ class _Log:
         marks, reply = list(_marks(messages)), _reply(messages)
         approval = None
         if deferred:
-            approval = Approval(list(deferred.approvals), messages[-1].timestamp or datetime.now(timezone.utc))
+            asked = deferred.metadata.get(_ASKED)
+            approval = Approval(list(deferred.approvals), datetime.fromisoformat(asked["at"]) if asked else None)
         return Status(
             uuids=frozenset(uuid for mark in marks for uuid in mark["uuids"]),
             turn=marks[-1]["turn"] if marks else None,
@@ -125,6 +126,10 @@ class _Log:
             self._conversation.messages[-1] = replace(last, metadata={**(last.metadata or {}), _OUTPUT: output})
         await self._save()
 
+    async def mark_asked(self, at: datetime) -> None:
+        if deferred := self._conversation.deferred_tool_requests:
+            await self._save(deferred=replace(deferred, metadata={**deferred.metadata, _ASKED: {"at": at.isoformat()}}))
+
     async def before_node(self, context: RunContext[Any], node: Any) -> None:
         self._history = context.messages
         self._conversation.usage = self._usage + context.usage
@@ -142,7 +147,7 @@ class _Log:
             await self._save(replace(request, timestamp=datetime.now(timezone.utc)))
         elif prompts:
             await self._save(ModelRequest(prompts, timestamp=prompts[0].timestamp))
-        await self._inbox.ack()
+        await self._inbox.ack(self)
 
     async def _after_response(self, response: ModelResponse) -> None:
         messages = self._conversation.messages

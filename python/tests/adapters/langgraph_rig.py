@@ -59,6 +59,7 @@ class ScriptedModel(BaseChatModel):
 class StateGraphRig(Rig):
     photo: ClassVar = {"type": "image", "url": PHOTO}
     small_limit: ClassVar = {"config": {"recursion_limit": 6}}
+    state: ClassVar[Any] = MessagesState
 
     def tools(self, *, interrupts: bool) -> list[BaseTool]:
         @tool
@@ -74,10 +75,10 @@ class StateGraphRig(Rig):
         return [work, risky]
 
     def builder(self) -> StateGraph[Any]:
-        async def model(state: MessagesState) -> dict[str, Any]:
+        async def model(state: Any) -> dict[str, Any]:
             return {"messages": [await ScriptedModel(script=self.model).ainvoke(state["messages"])]}
 
-        graph = StateGraph(MessagesState)
+        graph = StateGraph(self.state)
         graph.add_node(model).add_node(steer).add_node(ToolNode(self.tools(interrupts=True)))
         graph.add_edge(START, "steer").add_edge("steer", "model").add_edge("tools", "steer")
         return graph.add_conditional_edges("model", tools_condition)

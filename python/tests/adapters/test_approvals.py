@@ -1,6 +1,9 @@
 """What every adapter does while a tool call waits for approval."""
 
+import asyncio
 from datetime import datetime, timedelta, timezone
+from typing import Any
+from unittest.mock import patch
 
 import pytest
 
@@ -9,6 +12,7 @@ from midturn.adapters import STOPPED
 
 from .langgraph_rig import StateGraphRig
 from .rig import CHAT, Rig
+from .test_turns import refuse
 
 pytestmark = pytest.mark.anyio
 
@@ -21,6 +25,10 @@ def answer_with(rig: Rig, *answers: list[str]) -> None:
         await rig.queue.enqueue_all(midturn.Input(CHAT, text, command="detect") for text in remaining.pop(0))
 
     rig.hooks["approval"] = send
+
+
+async def double_click(rig: Rig) -> None:
+    await rig.queue.enqueue_all(midturn.Input(CHAT, "/approve", command="detect") for _ in range(2))
 
 
 async def test_approve_runs_the_tool_and_messages_of_the_wait_follow_its_result(rig: Rig) -> None:
@@ -76,20 +84,72 @@ async def test_clear_ends_the_wait(rig: Rig) -> None:
     assert await rig.summary() == ["user #2", "answer #2"]
 
 
-@pytest.mark.parametrize("is_about_the_request", [True, False])
-async def test_a_decision_that_waits_at_a_restart_counts_if_it_followed_the_request(
-    rig: Rig, is_about_the_request: bool
-) -> None:
-    async def shut_down() -> None:
-        server.stop()
+async def test_a_spare_click_does_not_cost_a_failing_turn_its_retry(rig: Rig) -> None:
+    rig.hooks.update({"approval": lambda: double_click(rig), "answering": refuse})
+    await rig.say("#1 {risky}")
+    with pytest.raises(ConnectionError):
+        await rig.run_turn()
+    rig.hooks.clear()
+    await rig.queue.resume(CHAT)
+    await rig.serve()
+    assert await rig.summary() == ["user #1", "risky done", "answer #1"]
 
-    start = datetime.now(timezone.utc)
-    rig.hooks["approval"] = shut_down
+
+@pytest.mark.parametrize("was_shown", [True, False])
+async def test_a_turn_waits_on_and_asks_again_when_on_approval_raises(
+    rig: Rig, was_shown: bool, caplog: pytest.LogCaptureFixture
+) -> None:
+    async def ask() -> None:
+        if was_shown or len(rig.notes("approvals")) > 1:
+            await rig.command("/approve")
+        raise ConnectionError("the chat is down")
+
+    rig.hooks["approval"] = ask
+    await rig.say("#1 {risky}")
+    await rig.serve()
+    assert await rig.summary() == ["user #1", "risky done", "answer #1"]
+    assert "the chat is down" in caplog.text
+
+
+async def test_a_request_that_can_never_be_shown_is_denied_in_the_end(rig: Rig) -> None:
+    rig.options["approval_timeout"] = 0.01
+    rig.hooks["approval"] = refuse
+    await rig.say("#1 {risky}")
+    await rig.serve()
+    assert ((await rig.summary())[-1], rig.notes("tools")) == ("answer #1", [])
+
+
+async def test_a_decision_that_waits_at_a_restart_is_ignored_if_the_request_was_never_shown(rig: Rig) -> None:
+    async def shut_down(turn: object, requests: object) -> None:
+        server.stop()
+        await asyncio.Event().wait()
+
+    rig.options["on_approval"] = shut_down
     await rig.say("#1 {risky}")
     async with rig.handler() as handle:
         server = rig.queue.serve(handle, CHAT, grace=0)
         await server.run()
-    rig.hooks.clear()
+    await rig.say("/approve", enqueued_at=datetime.now(timezone.utc) + timedelta(seconds=1))
+    rig.options = {"approval_timeout": 0}
+    await rig.serve()
+    assert (rig.notes("tools"), len(rig.notes("approvals"))) == ([], 1)
+
+
+@pytest.mark.parametrize("is_about_the_request", [True, False])
+async def test_a_decision_that_waits_at_a_restart_counts_if_it_followed_the_request(
+    rig: Rig, is_about_the_request: bool
+) -> None:
+    async def shut_down_in_the_wait(turn: midturn.AsyncTurn, names: Any, timeout: Any) -> Any:
+        if timeout:
+            server.stop()
+        return await wait_for_command(turn, names, timeout)
+
+    start, wait_for_command = datetime.now(timezone.utc), midturn.AsyncTurn.wait_for_command
+    await rig.say("#1 {risky}")
+    async with rig.handler() as handle:
+        server = rig.queue.serve(handle, CHAT, grace=0)
+        with patch.object(midturn.AsyncTurn, "wait_for_command", shut_down_in_the_wait):
+            await server.run()
     await rig.say("#2")
     await rig.say(
         "/approve", enqueued_at=datetime.now(timezone.utc) + timedelta(seconds=1) if is_about_the_request else start

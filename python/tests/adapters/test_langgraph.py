@@ -2,7 +2,7 @@
 
 import asyncio
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pytest
 from langchain.agents import create_agent
@@ -10,7 +10,8 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware, before_model
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
+from langgraph.types import interrupt
 from typing_extensions import TypedDict
 
 import midturn
@@ -20,7 +21,8 @@ from midturn.adapters.langchain import SteeringMiddleware
 from midturn.adapters.langgraph import LangGraphAdapter
 
 from .langgraph_rig import CreateAgentRig, ScriptedModel, StateGraphRig
-from .test_approvals import answer_with
+from .rig import CHAT, Rig
+from .test_approvals import answer_with, double_click
 from .test_kills import kills, steer_once
 
 pytestmark = pytest.mark.anyio
@@ -103,13 +105,61 @@ def test_a_graph_that_could_lose_input_or_skip_an_approval_is_refused() -> None:
     class Counter(TypedDict):
         count: int
 
-    def build(state: Any) -> StateGraph[Any]:
-        return StateGraph(state).add_node("idle", lambda state: None).add_edge(START, "idle")
+    class Plain(TypedDict):
+        messages: list[Any]
+
+    def build(state: Any, **options: Any) -> StateGraph[Any]:
+        return StateGraph(state, **options).add_node("idle", lambda state: None).add_edge(START, "idle")
 
     for cause, graph in {
         "checkpointer": build(MessagesState).compile(),
         "messages": build(Counter).compile(InMemorySaver()),
+        "input schema": build(MessagesState, input_schema=Counter).compile(InMemorySaver()),
+        "reducer": build(Plain).compile(InMemorySaver()),
         "breakpoint": build(MessagesState).compile(InMemorySaver(), interrupt_before=["idle"]),
     }.items():
         with pytest.raises(midturn.InvalidError, match=cause):
             LangGraphAdapter(graph)
+
+
+@pytest.mark.parametrize("dropped", ["#1 {a}", "#2"])
+async def test_input_that_a_reducer_drops_is_dead_and_keeps_its_text(tmp_path: Path, dropped: str) -> None:
+    def reduce(old: Any, new: Any) -> Any:
+        return add_messages(old, [message for message in new if dropped not in message.text or message.type != "human"])
+
+    class State(TypedDict):
+        messages: Annotated[list[Any], reduce]
+
+    class DroppingRig(StateGraphRig):
+        state = State
+
+    rig = DroppingRig(tmp_path)
+    rig.hooks["tool a"] = lambda: rig.say("#2")
+    async with rig.queue:
+        await rig.say("#1 {a}")
+        await rig.serve()
+        [dead] = [record async for record in rig.queue.records(CHAT, state="dead")]
+    assert dead.input and dead.input.text == dropped and "did not keep" in str(dead.reason)
+
+
+class TwoQuestionsRig(StateGraphRig):
+    async def step(self, name: str) -> None:
+        # An interrupt is saved by a write alone, so the moment after each write is a step here.
+        await super().step("written" if name == "after writes" else name)
+
+    async def tool(self, name: str) -> str:
+        return await super().tool(name) if interrupt("second") else "denied"
+
+
+def approve_only_the_first(rig: Rig) -> None:
+    async def answer() -> None:
+        await (rig.command("/deny") if "second" in rig.notes("approvals")[-1] else double_click(rig))
+
+    rig.hooks["approval"] = answer
+
+
+async def test_a_spare_click_does_not_answer_a_nodes_second_interrupt_after_a_kill(tmp_path: Path) -> None:
+    async for rig in kills(TwoQuestionsRig, tmp_path, approve_only_the_first, "#1 {risky}"):
+        approve_only_the_first(rig)
+        await rig.serve()
+        assert await rig.summary() == ["user #1", "denied", "answer #1"]
