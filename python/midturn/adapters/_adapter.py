@@ -4,7 +4,7 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Any, ClassVar
@@ -54,8 +54,8 @@ class Adapter(ABC):
         prompt.guidance(self.language)
 
     @abstractmethod
-    def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> Transcript:
-        """The transcript of the turn's context."""
+    def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> AbstractAsyncContextManager[Transcript]:
+        """The transcript of the turn's context, for as long as the turn runs."""
 
     @abstractmethod
     def _content_part(self, value: Any) -> Any:
@@ -78,18 +78,18 @@ class Adapter(ABC):
     async def _run_turn(self, turn: AsyncTurn) -> None:
         command = turn.take_seed() if turn.is_command else None
         inbox = Inbox(turn, self.language, self._convert)
-        transcript = self._open(turn, inbox, dict(self.run_options(turn)) if self.run_options else {})
-        if command is not None:
-            return await _run_command(command, transcript)
-        try:
-            await self._answer(turn, inbox, transcript)
-        except Exception as error:
-            if not isinstance(error, (Stopped, NotSavedError, *self._permanent_errors)):
-                raise
-            await transcript.close()
-            await inbox.skip((await transcript.load()).uuids)
-            if not isinstance(error, Stopped):
-                await turn.abandon(describe(error))
+        async with self._open(turn, inbox, dict(self.run_options(turn)) if self.run_options else {}) as transcript:
+            if command is not None:
+                return await _run_command(command, transcript)
+            try:
+                await self._answer(turn, inbox, transcript)
+            except Exception as error:
+                if not isinstance(error, (Stopped, NotSavedError, *self._permanent_errors)):
+                    raise
+                await transcript.close()
+                await inbox.skip((await transcript.load()).uuids)
+                if not isinstance(error, Stopped):
+                    await turn.abandon(describe(error))
 
     async def _answer(self, turn: AsyncTurn, inbox: Inbox, transcript: Transcript) -> None:
         status = await transcript.load()

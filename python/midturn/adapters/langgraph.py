@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -86,8 +86,8 @@ class LangGraphAdapter(Adapter):
         if self.graph.interrupt_before_nodes or self.graph.interrupt_after_nodes:
             raise InvalidError("a static breakpoint looks like a crash, and would be passed; use `interrupt()`")
 
-    def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> "_Thread":
-        return _Thread(self, turn, inbox, options)
+    def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> "nullcontext[_Thread]":
+        return nullcontext(_Thread(self, turn, inbox, options))
 
     def _content_part(self, value: Any) -> Any:
         if not (isinstance(value, dict) and isinstance(value.get("type"), str)):

@@ -1,7 +1,9 @@
 """Runs turns in an agent of the OpenAI Agents SDK."""
 
+import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -32,14 +34,18 @@ __all__ = ["OpenAIAgentsAdapter", "PlainSession"]
 _MARK = "midturn"
 """The key under which a user message has its uuids, and the type of the items that only the adapter reads."""
 
+_WITHHELD = "[withheld]"
+"""What later runs get in place of a message that did not pass the input guardrails."""
+
 _EVERYTHING = 2**31 - 1
 """A limit that overrides the session's own."""
 
 
 @dataclass
 class OpenAIAgentsAdapter(Adapter):
-    """Runs each turn in the session that `session` gives for its context.
+    """Runs each turn in the session that `session` makes for its context.
 
+    `session` is called on a thread for each turn, and what it gives is closed when the turn ends.
     `run_options` are keywords of `Runner.run`.
     """
 
@@ -54,8 +60,14 @@ class OpenAIAgentsAdapter(Adapter):
         ToolOutputGuardrailTripwireTriggered,
     )
 
-    def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> "_Chat":
-        return _Chat(self, turn, inbox, options)
+    @asynccontextmanager
+    async def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> AsyncIterator["_Chat"]:
+        # `SQLiteSession` locks and writes as it is made. A cancellation cannot stop that thread, so it is waited for.
+        making = asyncio.create_task(asyncio.to_thread(self.session, turn.context))
+        try:
+            yield _Chat(self, await asyncio.shield(making), turn, inbox, options)
+        finally:
+            await _close(await making)
 
     def _content_part(self, value: Any) -> Any:
         if not (isinstance(value, dict) and value.get("type") in ("input_text", "input_image", "input_file")):
@@ -72,8 +84,10 @@ class PlainSession:
         self.session_settings = session.session_settings
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
-        """The latest items. The adapter's own count for the limit."""
+        """The latest items. The adapter's own count for the limit, and a refused message reads "[withheld]"."""
         items: list[Any] = await self._session.get_items(limit)
+        withheld = [item["withheld"] for item in items if item.get("type") == _MARK and "withheld" in item]
+        items = [{**item, "content": _WITHHELD} if item.get(_MARK) in withheld else item for item in items]
         return [{key: item[key] for key in item if key != _MARK} for item in items if item.get("type") != _MARK]
 
     async def add_items(self, items: list[Any]) -> None:
@@ -122,9 +136,10 @@ class _Steered(Exception):
 
 
 class _Chat:
-    def __init__(self, adapter: OpenAIAgentsAdapter, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> None:
-        self._adapter, self._turn, self._inbox = adapter, turn, inbox
-        self._session = adapter.session(turn.context)
+    def __init__(
+        self, adapter: OpenAIAgentsAdapter, session: Session, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]
+    ) -> None:
+        self._adapter, self._session, self._turn, self._inbox = adapter, session, turn, inbox
         config = options.get("run_config") or RunConfig()
         config = RunConfig(**config) if isinstance(config, dict) else config
         self._filter = config.call_model_input_filter
@@ -132,6 +147,8 @@ class _Chat:
         self._run_session = _RunSession(self._session)
         self._options = {**options, "session": self._run_session, "run_config": config}
         self._paused: RunState[Any, Any] | None = None
+        self._has_guardrails = bool(adapter.agent.input_guardrails or config.input_guardrails)
+        self._is_refused = False
 
     async def _items(self, limit: int = _EVERYTHING) -> list[Any]:
         return await self._session.get_items(limit)
@@ -180,6 +197,9 @@ class _Chat:
                 break
             except _Steered:
                 start = []
+            except InputGuardrailTripwireTriggered:
+                self._is_refused = True
+                raise
         if result.interruptions:
             state = result.to_state().to_json(context_serializer=lambda context: {})
             return await self._save({"type": _MARK, "state": state})
@@ -225,11 +245,25 @@ class _Chat:
     async def close(self) -> None:
         await self._save()
         items = await self._items()
-        if _reply(items) is None:
-            await self._save(*_missing_results(items), {"role": "assistant", "content": STOPPED})
+        if _reply(items) is not None:
+            return
+        closing = _missing_results(items)
+        # A message that nothing follows may have been cut off, by Stop or an error, before the guardrails' verdict.
+        if self._is_refused or (self._has_guardrails and _MARK in items[-1]):
+            closing += [{"type": _MARK, "withheld": item[_MARK]} for item in items if _MARK in item][-1:]
+        await self._save(*closing, {"role": "assistant", "content": STOPPED})
 
     async def clear(self) -> None:
         await self._session.clear_session()
+
+
+async def _close(session: Session) -> None:
+    """Calls a session's `close`, which may be blocking, async or absent."""
+    close = getattr(session, "close", None)
+    if inspect.iscoroutinefunction(close):
+        await close()
+    elif close:
+        await asyncio.to_thread(close)
 
 
 def _reply(items: list[Any]) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import Any
@@ -55,8 +56,8 @@ class PydanticAIAdapter(Adapter):
 
     _permanent_errors = (UsageLimitExceeded, ExternalToolError)
 
-    def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> "_Log":
-        return _Log(self, turn, inbox, options)
+    def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> "nullcontext[_Log]":
+        return nullcontext(_Log(self, turn, inbox, options))
 
     def _content_part(self, value: Any) -> Any:
         try:

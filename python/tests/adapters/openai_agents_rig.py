@@ -57,9 +57,12 @@ class OpenAIAgentsRig(Rig):
 
     @asynccontextmanager
     async def open(self, **options: Any) -> AsyncIterator[OpenAIAgentsAdapter]:
-        with closing(self.session()) as session:
+        def stepped_session(context: str) -> SQLiteSession:
+            session = self.session()
             vars(session).update(add_items=self.stepped("save", session.add_items))
-            yield OpenAIAgentsAdapter(self.agent(), lambda context: session, **options)
+            return session
+
+        yield OpenAIAgentsAdapter(self.agent(), stepped_session, **options)
 
     async def transcript(self) -> list[Entry]:
         with closing(self.session()) as session:
