@@ -66,8 +66,9 @@ pub enum Overflow {
     /// Refuse it with [`Error::QueueFull`]. Nothing that was accepted is ever evicted.
     #[default]
     Reject,
-    /// Evict the oldest pending input of the least urgent priority in the newcomer's context, but
-    /// never a more urgent one than the newcomer. With nothing to evict, refuse.
+    /// Evict the first pending input of the least urgent priority in the newcomer's context, which is
+    /// the oldest unless one was moved. Never evict a more urgent one than the newcomer. With nothing
+    /// to evict, refuse.
     DropOldest,
 }
 

@@ -125,10 +125,10 @@ impl Barriers {
         if !purpose.is_for_a_consumer() || matches!(purpose, Purpose::Reseed(_)) {
             return Ok(false);
         }
-        if !self.contexts.is_empty() && self.contexts.contains(&row.context) {
-            return Ok(row.priority != Priority::Now || row.failures > 0);
-        }
         let until = row.back_off_end(tx.now);
+        if !self.contexts.is_empty() && self.contexts.contains(&row.context) {
+            return Ok(row.priority != Priority::Now || row.failures > 0 || until.is_some());
+        }
         self.retry_at = self.retry_at.into_iter().chain(until).min();
         let is_barrier =
             until.is_some() || (purpose == Purpose::Claim && retry::must_wait_for_suspect(tx, row.crashes)?);

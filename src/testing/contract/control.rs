@@ -69,6 +69,9 @@ pub fn a_held_input_keeps_its_place_until_it_is_released_or_its_time_is_up(rig: 
     hold(held, MINUTE)?;
     rig.queue.remove(held)?;
     assert_eq!(rig.answer_all()?, ["h"]);
+
+    rig.put("i! j!")?.into_iter().try_for_each(|uuid| hold(uuid, MINUTE).map(drop))?;
+    assert_eq!(rig.answer_all()?, NOTHING, "NOW input passes a hold, but not its own");
     Ok(())
 }
 
