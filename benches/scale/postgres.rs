@@ -35,6 +35,12 @@ pub fn rates() {
     per_second("claim and ack of 100,000", 1e5 / timed(|| take(1, usize::MAX)).0.as_secs_f64());
     client.lock().unwrap().batch_execute("ANALYZE").unwrap();
     per_second("enqueue, claim, ack; 100,000 in history", rate(1, |_| cycle(1)));
+    let other = MessageQueueManager::new(PostgresRepository::connect(&server.url()).unwrap()).unwrap();
+    let across = |_| {
+        other.enqueue(input(&context(1))).unwrap();
+        take(1, 1);
+    };
+    per_second("the same, with another repository enqueueing", rate(1, across));
     println!();
     header("How late", ["samples", "median", "p99", "maximum"]);
     crate::chat::following(&queue, server.url().as_ref());

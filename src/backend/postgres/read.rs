@@ -34,13 +34,14 @@ const LOAD_FOR_INSERTS: &str = load!(
      ARRAY(SELECT i FROM midturn_input_rows AS i WHERE uuid = ANY ($3) AND $4::text[] IS NOT NULL)"
 );
 
+/// Each state is a search of its own. With a list of states, the server would walk the context's history.
 const LOAD_WITH_ROWS: &str = load!(
     "ARRAY(SELECT nextval('midturn_inputs_sequence_seq') FROM unnest($3::uuid[])), \
      ARRAY(SELECT i FROM midturn_input_rows AS i WHERE uuid = ANY ($3)), \
-     ARRAY(SELECT i FROM unnest($4::text[]) AS id, LATERAL (SELECT i FROM midturn_input_rows AS i \
-     WHERE context_id = id AND state IN ('claimed', 'pending') ORDER BY state, priority, ",
+     ARRAY(SELECT i FROM unnest($4::text[]) AS id, LATERAL (SELECT i FROM unnest('{claimed,pending}'::text[]) AS live, \
+     LATERAL (SELECT i FROM midturn_input_rows AS i WHERE context_id = id AND state = live ORDER BY priority, ",
     position!(),
-    ", sequence LIMIT 16) AS head)"
+    ", sequence LIMIT 16) AS of_state LIMIT 16) AS head)"
 );
 
 impl Transaction<'_> {
