@@ -1,5 +1,6 @@
 //! One turn, of a chat or of a sub-agent. Each step is saved before the next, so a turn can resume anywhere.
 
+use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
 use midturn::tokio::{MessageQueueManager, Turn};
@@ -17,6 +18,7 @@ use crate::transcript::{self, Transcript};
 const PREAMBLE: &str = "You are a helpful assistant in a chat.";
 const MAX_REPLIES: usize = 20;
 const MODEL_TIMEOUT: Duration = Duration::from_secs(300);
+const REPORT_RETRY: Duration = Duration::from_secs(5);
 
 const STOPPED: &str = "[Stopped. I will not go on with this request unless I am asked again.]";
 const REFUSED: &str = "[The model could not answer. If this goes on, send /clear.]";
@@ -99,9 +101,18 @@ impl Agent {
     }
 }
 
-/// Tells a chat that its sub-agent was given up, since no handler runs then. It reads all the events that
-/// are kept, to miss none after a crash, and the key makes it one report.
-pub async fn report_given_up(queue: MessageQueueManager) -> midturn::Result<()> {
+/// Tells a chat that its sub-agent was given up, since no handler runs then. An error, such as a full
+/// queue, only puts the reports off.
+pub async fn report_given_up(queue: MessageQueueManager) -> Infallible {
+    loop {
+        let Err(error) = follow_given_up(&queue).await;
+        tracing::warn!(%error, "cannot report a sub-agent that was given up");
+        tokio::time::sleep(REPORT_RETRY).await;
+    }
+}
+
+/// It reads all the events that are kept, to miss none after a crash or an error, and the key makes each one report.
+async fn follow_given_up(queue: &MessageQueueManager) -> midturn::Result<Infallible> {
     let mut cursor = EventCursor::START;
     loop {
         for event in queue.follow(Contexts::prefix("task/")?, &mut cursor, Duration::MAX).await? {

@@ -66,7 +66,7 @@ async fn run(args: Args) -> Result<(), BoxError> {
     // Webhooks are stored until the last turn has ended. One that is cut off then is delivered again.
     tokio::select! {
         served = turns.run(|turn| agent.handle(turn)) => Ok(served?),
-        reported = agent::report_given_up(queue.clone()) => Ok(reported?),
+        never = agent::report_given_up(queue.clone()) => match never {},
         served = axum::serve(listener, web::routes(queue, db)) => Ok(served?),
     }
 }

@@ -1,6 +1,6 @@
 //! The HTTP routes. They never run a turn or write the transcript.
 
-use axum::extract::{Path, State};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -18,6 +18,8 @@ pub fn routes(queue: MessageQueueManager, db: SqlitePool) -> Router {
         .route("/chats/{chat}", get(read).with_state(db))
         .route("/chats/{chat}/messages", post(receive))
         .route("/chats/{chat}/stop", post(stop))
+        // axum's own limit of 2 MB is less than a photo. The factor leaves room for JSON's escapes.
+        .layer(DefaultBodyLimit::max(3 * QueuedInput::MAX_BYTES))
         .with_state(queue)
 }
 

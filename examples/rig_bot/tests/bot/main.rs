@@ -6,7 +6,7 @@ mod process;
 
 use std::time::{Duration, SystemTime};
 
-use midturn::{Contexts, WaitReason};
+use midturn::{Contexts, QueuedInput, WaitReason};
 use serde_json::json;
 
 use crate::process::Bot;
@@ -72,6 +72,17 @@ fn an_image_needs_no_text() {
     bot.post("/messages", json!({ "id": "1", "images": [IMAGE] }));
     assert_eq!(bot.settled(), ["user: ", "assistant: Re: "]);
     assert_eq!(bot.model.requests()[0][1]["content"][0]["image_url"]["url"], IMAGE);
+}
+
+#[test]
+fn a_photo_may_be_as_large_as_the_queue_allows() {
+    let mut bot = Bot::new();
+    let photo = |bytes| format!("data:image/jpeg;base64,{}", "A".repeat(bytes));
+    bot.post("/messages", json!({ "id": "1", "images": [photo(3 << 20)] }));
+    bot.until_requests(1);
+    assert!(bot.model.requests()[0][1]["content"][0]["image_url"]["url"] == photo(3 << 20));
+    let (status, why) = bot.request("/messages", Some(json!({ "id": "2", "images": [photo(QueuedInput::MAX_BYTES)] })));
+    assert_eq!(status, 400, "{why}");
 }
 
 #[test]
@@ -147,11 +158,28 @@ fn a_turn_comes_back_by_itself_after_a_rate_limit_or_an_outage() {
     }
 }
 
+fn give_up_a_sub_agent(bot: &Bot) {
+    let (queue, task) = (bot.queue(), "task/1/chat/1".parse().unwrap());
+    queue.enqueue(QueuedInput::builder(&task, "dig").build().unwrap()).unwrap();
+    queue.begin_turn(&task).unwrap().unwrap().abandon("an hour of errors").unwrap();
+}
+
+#[test]
+fn a_report_that_meets_a_full_queue_comes_once_there_is_room() {
+    let (mut bot, chat) = (Bot::new(), "chat/1".parse().unwrap());
+    bot.queue().update_policy(|policy| policy.cap = Some(1)).unwrap();
+    bot.queue().pause(&chat).unwrap();
+    bot.queue().enqueue(QueuedInput::builder(&chat, "hi").build().unwrap()).unwrap();
+    give_up_a_sub_agent(&bot);
+    bot.until_logged("full");
+    bot.queue().resume(&chat).unwrap();
+    bot.until_answer_to("could not do the task");
+}
+
 #[test]
 fn a_sub_agent_that_was_given_up_is_reported_once() {
     let mut bot = Bot::new();
-    let task = "task/1/chat/home".parse().unwrap();
-    bot.queue().begin_turn(&task).unwrap().unwrap().abandon("an hour of errors").unwrap();
+    give_up_a_sub_agent(&bot);
     bot.until_answer_to("could not do the task");
     bot.settled();
     bot.kill();

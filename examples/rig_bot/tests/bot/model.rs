@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
@@ -38,7 +38,7 @@ impl Model {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let routes = Router::new().route("/v1/chat/completions", post(complete)).with_state(script.clone());
-        runtime.spawn(axum::serve(listener, routes).into_future());
+        runtime.spawn(axum::serve(listener, routes.layer(DefaultBodyLimit::disable())).into_future());
         Self { url, script, _runtime: runtime }
     }
 

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use midturn::{ContextStats, MessageQueueManager};
@@ -38,13 +38,14 @@ pub struct Bot {
     data: TempDir,
     child: Option<Child>,
     url: String,
+    log: Arc<Mutex<String>>,
 }
 
 impl Bot {
     /// The process starts when it is first needed.
     pub fn new() -> Self {
-        let data = TempDir::new().unwrap();
-        Self { model: Model::start(), grace: 600, was_killed: false, data, child: None, url: String::new() }
+        let (data, log) = (TempDir::new().unwrap(), Arc::default());
+        Self { model: Model::start(), grace: 600, was_killed: false, data, child: None, url: String::new(), log }
     }
 
     pub fn start(&mut self, kill: Option<Kill>) {
@@ -56,7 +57,15 @@ impl Bot {
             Some(Kill::AtRequest(at)) => self.model.script.send_modify(|script| script.hangs_at = Some(at)),
             None => {}
         }
-        let (child, mut line) = (self.child.insert(command.stdout(Stdio::piped()).spawn().unwrap()), String::new());
+        let child = self.child.insert(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+        let (stderr, log) = (BufReader::new(child.stderr.take().unwrap()), self.log.clone());
+        std::thread::spawn(move || {
+            for line in stderr.lines().map_while(Result::ok) {
+                eprintln!("{line}");
+                log.lock().unwrap().push_str(&line);
+            }
+        });
+        let mut line = String::new();
         BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
         self.url = line.trim().trim_start_matches("listening on ").into();
     }
@@ -156,6 +165,11 @@ impl Bot {
     pub fn until_answer_to(&mut self, word: &str) {
         let is_answer = |line: &String| line.starts_with("assistant: ") && line.contains(word);
         self.until(|bot| bot.lines().iter().any(is_answer).then_some(()));
+    }
+
+    #[track_caller]
+    pub fn until_logged(&mut self, text: &str) {
+        self.until(|bot| bot.log.lock().unwrap().contains(text).then_some(()));
     }
 
     /// The transcript once no input waits and no turn is owed.
