@@ -2,18 +2,18 @@
 //!
 //! Type during a turn to steer it, and say "research" to bring in the sub-agent. `/history`,
 //! `/clear` and `/quit` run as turns of their own. Ctrl-C stops the turn, or quits between turns.
-//! After a `kill -9` it goes on from where it was.
+//! After a `kill -9` it goes on from where it was. `TOOL_MS` sets how long a tool takes.
 
+use std::io::{self, BufRead};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
-use std::{io, thread};
+use std::{env, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use midturn::prompt::Merged;
 use midturn::rusqlite::Connection;
 use midturn::{Claim, ContextId, MessageQueueManager, QueueMetricsInterceptor, QueuedInput, Stop, Turn, prompt};
 
-const TOOL_TIME: Duration = Duration::from_millis(1500);
 const SAVE: &str = "INSERT INTO transcript VALUES (?, ?)";
 
 /// A role and a text.
@@ -33,11 +33,12 @@ fn model(transcript: &[Message]) -> (&'static str, String) {
 
 fn main() -> Result<()> {
     tracing_subscriber::fmt().without_time().with_target(false).init();
-    let file = std::env::args().nth(1).unwrap_or("repl.db".into());
+    let file = env::args().nth(1).unwrap_or("repl.db".into());
     let queue = MessageQueueManager::open(&file)?;
     Connection::open(&file)?.execute("CREATE TABLE IF NOT EXISTS transcript (role TEXT, text TEXT)", ())?;
     let (main, (quit, has_quit)) = (ContextId::new("main")?, mpsc::channel());
-    let agent = Agent { file, helper: ContextId::new("main/helper")?, quit: quit.clone() };
+    let tool_time = Duration::from_millis(env::var("TOOL_MS").map_or(Ok(1500), |millis| millis.parse())?);
+    let agent = Agent { file, helper: ContextId::new("main/helper")?, quit: quit.clone(), tool_time };
 
     let (stopper, stopped) = (queue.clone(), main.clone());
     ctrlc::set_handler(move || {
@@ -45,8 +46,8 @@ fn main() -> Result<()> {
             let _ = quit.send(());
         }
     })?;
-    let (typed, typed_to) = (queue.clone(), main.clone());
-    background(move || keyboard(&typed, &typed_to));
+    let (typed, typed_to, quit) = (queue.clone(), main.clone(), agent.quit.clone());
+    background(move || keyboard(&typed, &typed_to, &quit));
     let (helper, parent) = (queue.serve(&agent.helper), main.clone());
     background(move || Ok(helper.run(move |turn| Ok(sub_agent(&turn, &parent)?))?));
 
@@ -60,17 +61,25 @@ fn background(task: impl FnOnce() -> Result<()> + Send + 'static) {
     thread::spawn(move || task().unwrap_or_else(|error| eprintln!("{error}")));
 }
 
-fn keyboard(queue: &MessageQueueManager, main: &ContextId) -> Result<()> {
-    for line in io::stdin().lines() {
-        let line = line?;
-        if !line.trim().is_empty() {
-            let receipt = queue.enqueue(QueuedInput::builder(main, line).detect_command().build()?)?;
-            if receipt.is_turn_running() {
-                println!("[queued: {}]", receipt.depth());
-            }
+fn keyboard(queue: &MessageQueueManager, main: &ContextId, quit: &Sender<()>) -> Result<()> {
+    for line in io::stdin().lock().split(b'\n').map_while(Result::ok) {
+        send(queue, main, &line).unwrap_or_else(|error| println!("[not sent: {error}]"));
+    }
+    // The end of the input quits after what waits, or at once if the queue takes no more.
+    if queue.enqueue(QueuedInput::builder(main, "/quit").command(true).build()?).is_err() {
+        quit.send(())?;
+    }
+    Ok(())
+}
+
+fn send(queue: &MessageQueueManager, main: &ContextId, line: &[u8]) -> Result<()> {
+    let text = std::str::from_utf8(line).context("the line is not UTF-8")?.trim_end_matches('\r');
+    if !text.trim().is_empty() {
+        let receipt = queue.enqueue(QueuedInput::builder(main, text).detect_command().build()?)?;
+        if receipt.is_turn_running() {
+            println!("[queued: {}]", receipt.depth());
         }
     }
-    queue.enqueue(QueuedInput::builder(main, "/quit").command(true).build()?)?;
     Ok(())
 }
 
@@ -85,6 +94,7 @@ struct Agent {
     file: String,
     helper: ContextId,
     quit: Sender<()>,
+    tool_time: Duration,
 }
 
 impl Agent {
@@ -104,7 +114,7 @@ impl Agent {
             }
             // The slow tool, which Ctrl-C cuts short.
             println!("[running {text}]");
-            if turn.signal().wait_for_stop(TOOL_TIME)? {
+            if turn.signal().wait_for_stop(self.tool_time)? {
                 return answer(turn, "Stopped.");
             }
             let mut step = turn.transaction();
