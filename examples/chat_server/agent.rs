@@ -26,7 +26,8 @@ pub async fn answer(app: App, turn: Turn) -> Result<(), BoxError> {
         // The ack erases the attachments as well as the text, so both are saved.
         let prompt::Merged { text, attachments, .. } = prompt::merge(seed.inputs());
         let attachments = (!attachments.is_empty()).then(|| attachments.to_json());
-        seed.ack_with(save(&turn, "user", text, attachments)).await?;
+        let sql = save(&turn, "user", text, attachments, seed.inputs());
+        seed.ack_with(sql).await?;
     }
     // A resumed turn has nothing to answer if its seed was cancelled meanwhile.
     let Some(reply) = model(&app.transcript.read(turn.context(), 0).await?) else { return Ok(()) };
@@ -40,6 +41,6 @@ pub async fn answer(app: App, turn: Turn) -> Result<(), BoxError> {
             break;
         }
     }
-    turn.transaction().finish().commit_with(save(&turn, "assistant", said, None)).await?;
+    turn.transaction().finish().commit_with(save(&turn, "assistant", said, None, &[])).await?;
     Ok(())
 }

@@ -34,9 +34,11 @@ pub struct NewMessage {
     text: String,
 }
 
-/// The page makes up the key, so a message that is sent again is stored once.
+/// The page makes up the key, so a message that is sent again is stored once. The tag lets the page
+/// recognise its message in the state.
 pub async fn send(app: State<App>, chat: Query<Chat>, key: Path<String>, Json(message): Json<NewMessage>) -> Reply {
-    app.queue.enqueue(QueuedInput::builder(&chat.context()?, not_blank(message.text)?).key(&*key).build()?).await?;
+    let input = QueuedInput::builder(&chat.context()?, not_blank(message.text)?).key(&*key).metadata("key", &*key);
+    app.queue.enqueue(input.build()?).await?;
     Ok(())
 }
 
@@ -74,6 +76,12 @@ pub async fn cancel(app: State<App>, chat: Query<Chat>, Path(uuid): Path<Uuid>) 
     check_owner(&app, &chat, uuid).await?;
     app.queue.remove(uuid).await?;
     cancelled(app.queue.status(uuid).await?)
+}
+
+/// Puts a message that the queue gave up back in line.
+pub async fn requeue(app: State<App>, chat: Query<Chat>, Path(uuid): Path<Uuid>) -> Reply {
+    check_owner(&app, &chat, uuid).await?;
+    Ok(app.queue.requeue(uuid).await?)
 }
 
 /// The page names the turn that it shows, so a click that comes late or twice spares the next one.

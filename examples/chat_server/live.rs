@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::App;
 use crate::api::{Chat, Reply};
+use crate::transcript::describe;
 
 /// A page gets its state at least this often, so it can tell a dead connection from a quiet chat.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -85,23 +86,39 @@ async fn update(mut socket: WebSocket, app: &App, chat: &ContextId, mut after: i
     }
 }
 
-/// What waits and why, and the messages that the page lacks. The transcript is read last, so that what
-/// has just left the queue is found there.
+/// What waits and why, what the queue gave up, and the messages that the page lacks. They are read in
+/// the order in which an input passes through them, so that one which moves on meanwhile is still found.
 async fn state(app: &App, chat: &ContextId, after: &mut i64) -> Result<Value, BoxError> {
-    let filter = Filter::context(chat);
-    let waiting: Vec<Record> = app.queue.call(move |queue| queue.list(&filter).collect()).await?;
+    use midturn::State::{Claimed, Dead, Evicted, Expired, Pending};
+
+    let waiting = list(app, chat, &[Pending]).await?;
+    let claimed = list(app, chat, &[Claimed]).await?;
+    let dropped = list(app, chat, &[Dead, Expired, Evicted]).await?;
     let stats = app.queue.context_stats(chat).await?;
     let messages = app.transcript.read(chat, *after).await?;
     *after = messages.last().map_or(*after, |message| message.id);
 
-    let row = |Record { input, held_until, .. }: &Record| json!({"uuid": input.uuid(), "text": input.text(), "held": held_until.is_some()});
     Ok(json!({
         "messages": messages,
-        "waiting": waiting.iter().map(row).collect::<Vec<_>>(),
+        "waiting": Value::from_iter(waiting.iter().map(row)),
+        "claimed": Value::from_iter(claimed.iter().map(row)),
+        "dropped": Value::from_iter(dropped.iter().map(row)),
         "turn": stats.turn,
         "reason": reason(&stats, &waiting),
         "until": stats.wait_reason.and_then(WaitReason::until),
     }))
+}
+
+async fn list(app: &App, chat: &ContextId, states: &'static [midturn::State]) -> midturn::Result<Vec<Record>> {
+    let filter = Filter::context(chat);
+    app.queue.call(move |queue| states.iter().flat_map(|&state| queue.list_in(state, &filter)).collect()).await
+}
+
+fn row(record: &Record) -> Value {
+    let mut row = describe(&record.input);
+    row["held"] = record.held_until.is_some().into();
+    row["reason"] = record.reason.as_deref().unwrap_or(record.state.name()).into();
+    row
 }
 
 /// Why the chat waits. The queue reports a hold as a back-off, and knows nothing of busy workers.

@@ -55,6 +55,7 @@ async fn main() -> anyhow::Result<()> {
         .route("/live", get(live::connect))
         .route("/sends/{key}", put(api::send).delete(api::unsend))
         .route("/waiting/{uuid}", patch(api::edit).delete(api::cancel))
+        .route("/dropped/{uuid}/requeue", post(api::requeue))
         .route("/turns/{turn}/stop", post(api::stop))
         .layer(middleware::from_fn(only_this_page));
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;

@@ -9,24 +9,27 @@ const box = $("#text");
 const SECOND = 1000;
 const UNREACHABLE = "The server cannot be reached.";
 const BLANK = "The message is blank.";
+const TOO_LATE = 409;
 
-let state = { waiting: [] }; // What waits and why, and the turn.
+let state = { waiting: [], dropped: [] }; // What waits and why, what the queue gave up, and the turn.
 let last = { id: 0 }; // The last message in the transcript.
 let answer = {}; // What the agent has said so far, and in which turn.
-let editing = null; // The edit that is open in this tab.
+let isFlushing = false;
+const delivered = []; // The inputs that the transcript's messages were merged from.
 
-// The sends that the server has not confirmed, and the draft. Both outlast a reload.
-const { outbox = [], draft = "" } = JSON.parse(sessionStorage.getItem(chat)) ?? {};
+// The sends that the server has not confirmed, the draft and the open edit. They outlast a reload.
+let { outbox = [], draft = "", edit } = JSON.parse(sessionStorage.getItem(chat)) ?? {};
+let editing = edit ? { ...edit, heldAt: 0, typedAt: Date.now() } : null;
 
 // ---- Requests
 
-async function request(method, path, body, options = { signal: AbortSignal.timeout(15 * SECOND) }) {
+async function request(method, path, body) {
   try {
-    const headers = { "content-type": "application/json" };
-    const response = await fetch(`${path}?${query}`, { method, headers, body: JSON.stringify(body), ...options });
-    return { ok: response.ok, isFinal: response.status < 500, error: await response.text() };
+    const [headers, signal] = [{ "content-type": "application/json" }, AbortSignal.timeout(15 * SECOND)];
+    const response = await fetch(`${path}?${query}`, { method, headers, body: JSON.stringify(body), signal });
+    return { ok: response.ok, status: response.status, error: await response.text() };
   } catch {
-    return { ok: false, isFinal: false, error: UNREACHABLE };
+    return { ok: false, error: UNREACHABLE };
   }
 }
 
@@ -55,12 +58,19 @@ function connect() {
     setText($("#offline"), "");
     const update = JSON.parse(data);
     answer = update.answer ?? answer;
-    state = update.state ?? state;
-    update.state?.messages.forEach(append);
+    if (update.state) {
+      state = update.state;
+      state.messages.forEach(append);
+      // A send that shows in the state has arrived, whatever becomes of its reply.
+      outbox = outbox.filter(({ method, key }) => method === "DELETE" || !stored().some((input) => input.key === key));
+    }
     render();
     renewHold();
   };
 }
+
+// Every input that the server has told of, wherever it is now.
+const stored = () => [...state.waiting, ...state.claimed, ...state.dropped, ...delivered];
 
 // ---- Sending
 
@@ -69,27 +79,31 @@ function send() {
   outbox.push({ method: "PUT", key: crypto.randomUUID(), text: box.value });
   box.value = "";
   isFollowing = true;
-  if (outbox.length === 1) flush();
+  flush();
   render();
 }
 
 // Sends the outbox in order. A send whose fate is unknown is repeated, and its key makes that safe.
 async function flush() {
+  if (isFlushing) return;
+  isFlushing = true;
   while (outbox.length) {
     const [first] = outbox;
     const { method, key, text } = first;
-    const { ok, isFinal, error } = await request(method, `sends/${key}`, { text });
-    if (first.method !== method) continue;
-    if (!isFinal) {
+    const { ok, status, error } = await request(method, `sends/${key}`, { text });
+    if (first !== outbox[0] || first.method !== method) continue;
+    if (!status || status >= 500) {
       first.error = error;
       render();
       await new Promise((resolve) => setTimeout(resolve, SECOND));
       continue;
     }
     outbox.shift();
-    if (!ok) method === "PUT" ? handBack(text, error) : setText($("#error"), error);
+    if (status === TOO_LATE) setText($("#error"), error);
+    else if (!ok || method === "DELETE") handBack(text, error);
     render();
   }
+  isFlushing = false;
 }
 
 // Puts a text that was not sent into the box, ahead of whatever has been typed since.
@@ -101,45 +115,45 @@ function handBack(text, why) {
 // ---- Editing
 
 // The queue holds a message while it is edited. If the renewals stop, the hold runs out.
-async function openEditor(row) {
-  const original = $("p", row).textContent;
-  if (!await act("PATCH", `waiting/${row.id}`, { hold: true }) || editing) return;
-  const area = Object.assign($("textarea", row), { value: original });
-  editing = { row, area, original, path: `waiting/${row.id}`, heldAt: Date.now(), typedAt: Date.now() };
-  area.oninput = () => editing.typedAt = Date.now();
+async function openEditor({ uuid, text }) {
+  if (!await act("PATCH", `waiting/${uuid}`, { hold: true }) || editing) return;
+  editing = { uuid, original: text, text, heldAt: Date.now(), typedAt: Date.now() };
   render();
-  area.focus();
 }
 
 // The server's heartbeat drives this, because browsers slow down the timers of a hidden tab.
 function renewHold() {
-  if (!editing || editing.area.readOnly) return;
+  if (!editing || editing.isClosing) return;
   if (Date.now() - editing.heldAt < 4 * SECOND || Date.now() - editing.typedAt > 300 * SECOND) return;
   editing.heldAt = Date.now();
-  editing.renewal = request("PATCH", editing.path, { hold: true });
+  editing.renewal = request("PATCH", `waiting/${editing.uuid}`, { hold: true });
 }
 
 // Ends the hold, and saves the text if there is one. If that fails, the editor stays open.
-async function closeEditor(text) {
-  const { row, area, path, renewal } = editing;
-  if (area.readOnly) return;
-  area.readOnly = true;
-  await renewal;
-  if (await act("PATCH", path, { text, hold: false }) || text === undefined) editing = null;
-  area.readOnly = false;
+async function closeEditor(row, text) {
+  if (editing.isClosing) return;
+  editing.isClosing = true;
+  render();
+  await editing.renewal;
+  const ok = await act("PATCH", `waiting/${editing.uuid}`, { text, hold: false });
+  editing.isClosing = false;
+  if (ok || text === undefined) editing = null;
   const hadFocus = row.contains(document.activeElement);
   render();
   if (hadFocus && !editing) (row.isConnected ? $(".edit", row) : box).focus();
 }
 
-// Closes the editor without saving. What was typed there goes to the box, unless it is saved already.
-function dropEditor(savedText) {
-  const { row, area, original, path } = editing;
+// Closes the editor if its message has changed or left. What was typed there goes to the box, unless the
+// server has it, as after a Save whose reply was lost.
+function dropStaleEditor() {
+  const { uuid, original, text } = editing;
+  if (state.waiting.some((input) => input.uuid === uuid && input.text === original)) return;
   editing = null;
-  request("PATCH", path, { hold: false }, { keepalive: true });
-  if (row.contains(document.activeElement)) box.focus();
-  if ([original.replace(/\r\n?/g, "\n"), savedText].includes(area.value)) return;
-  handBack(area.value, "The message changed or left the queue. Your edit is in the box.");
+  request("PATCH", `waiting/${uuid}`, { hold: false });
+  if (document.activeElement.closest(".editing")) box.focus();
+  if (text === original) return;
+  if (stored().some((input) => input.uuid === uuid && input.text === text)) setText($("#error"), "");
+  else handBack(text, "The message changed or left the queue. Your edit is in the box.");
 }
 
 // ---- Showing
@@ -152,20 +166,21 @@ function setText(element, text) {
 function append(message) {
   const textContent = message.attachments ? `${message.text}\n(with attachments)` : message.text;
   $("#transcript").append(Object.assign(document.createElement("p"), { className: message.role, textContent }));
+  delivered.push(...JSON.parse(message.inputs));
   last = message;
 }
 
 function render() {
-  if (editing && !editing.area.readOnly) {
-    const text = state.waiting.find(({ uuid }) => uuid === editing.row.id)?.text;
-    if (text !== editing.original) dropEditor(text);
-  }
+  const hasHeard = "turn" in state;
+  if (hasHeard && editing && !editing.isClosing) dropStaleEditor();
   const isSaved = last.role === "assistant" && last.turn === answer.turn;
   setText($("#answer"), state.turn && state.turn === answer.turn && !isSaved ? answer.text : "");
-  setText($("#status"), status());
+  if (hasHeard) setText($("#status"), status());
   $("#stop").ariaDisabled = !state.turn;
+  const dropped = state.dropped.filter(({ uuid }) => !localStorage.getItem(`dismissed/${uuid}`));
+  renderList($("#dropped"), dropped, ({ uuid }) => `dropped-${uuid}`, renderDropped);
   renderList($("#waiting"), state.waiting, ({ uuid }) => uuid, renderWaiting);
-  renderList($("#unsent"), outbox.filter(({ method }) => method === "PUT"), ({ key }) => key, renderUnsent);
+  renderList($("#unsent"), outbox, ({ key }) => key, renderUnsent);
 }
 
 function status() {
@@ -197,28 +212,47 @@ function renderList(list, items, idOf, renderRow) {
   if (document.activeElement !== focused) (focused.isConnected ? focused : box).focus();
 }
 
-function renderWaiting(row, { uuid, held }, at) {
+function renderWaiting(row, { uuid, text, held }, at) {
   const [before, after] = [state.waiting[at - 1]?.uuid, state.waiting[at + 1]?.uuid];
   const button = (name, isEnabled, onclick) => Object.assign($(name, row), { ariaDisabled: !isEnabled, onclick });
   button(".up", before, () => act("PATCH", `waiting/${uuid}`, { move_to: { before } }));
   button(".down", after, () => act("PATCH", `waiting/${uuid}`, { move_to: { after } }));
-  button(".edit", !held && !editing, () => openEditor(row));
+  button(".edit", !held && !editing, () => openEditor({ uuid, text }));
   button(".cancel", true, () => act("DELETE", `waiting/${uuid}`));
-  button(".save", true, () => closeEditor(editing.area.value));
-  button(".discard", true, () => closeEditor());
-  $("textarea", row).onkeydown = (event) => {
-    if (event.key === "Escape" && !event.isComposing) closeEditor();
+  button(".save", true, () => closeEditor(row, editing.text));
+  button(".discard", true, () => closeEditor(row));
+
+  const [area, isEditing] = [$("textarea", row), editing?.uuid === uuid];
+  area.readOnly = isEditing && editing.isClosing;
+  area.oninput = () => Object.assign(editing, { text: area.value, typedAt: Date.now() });
+  area.onkeydown = (event) => {
+    if (event.key === "Escape" && !isForIme(event)) closeEditor(row);
     onEnter(event, $(".save", row));
   };
-  row.classList.toggle("editing", editing?.row === row);
+  if (isEditing && !row.classList.contains("editing")) {
+    area.value = editing.text;
+    queueMicrotask(() => area.focus());
+  }
+  row.classList.toggle("editing", isEditing);
 }
 
 function renderUnsent(row, item) {
-  setText($("small", row), item.error ? `Not sent yet. ${item.error}` : "Sending…");
+  const progress = item.error ? `Not sent yet. ${item.error}` : "Sending…";
+  setText($("small", row), item.method === "DELETE" ? "Taking back…" : progress);
+  $("button", row).ariaDisabled = item.method === "DELETE";
   $("button", row).onclick = () => {
-    // It may have arrived all the same, so its key is cancelled.
+    // It may have arrived all the same, so it is handed back only once its key is cancelled.
     item.method = "DELETE";
-    handBack(item.text, "");
+    render();
+  };
+}
+
+// The queue keeps what it gave up, so Dismiss only hides it in this browser.
+function renderDropped(row, { uuid, reason }) {
+  setText($("small", row), `Not answered: ${reason}.`);
+  $(".again", row).onclick = () => act("POST", `dropped/${uuid}/requeue`);
+  $(".dismiss", row).onclick = () => {
+    localStorage.setItem(`dismissed/${uuid}`, "yes");
     render();
   };
 }
@@ -238,9 +272,12 @@ const resizes = new ResizeObserver(() => {
 
 // ---- Keys and clicks
 
+// Safari ends a composition before the key that ends it goes down, and marks that key only by its code.
+const isForIme = (event) => event.isComposing || event.keyCode === 229;
+
 // Enter starts a new line with Shift or on a touch screen, and is left alone while it confirms an IME's text.
 function onEnter(event, button) {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
+  if (event.key !== "Enter" || event.shiftKey || isForIme(event) || matchMedia("(pointer: coarse)").matches) return;
   event.preventDefault();
   if (!event.repeat) button.click();
 }
@@ -265,11 +302,15 @@ $("#stop").onclick = () => {
   box.focus();
 };
 
-const remember = () => sessionStorage.setItem(chat, JSON.stringify({ outbox, draft: box.value }));
+// A reload leaves the hold in place, and the next page renews it.
+function remember() {
+  const edit = editing && { uuid: editing.uuid, original: editing.original, text: editing.text };
+  sessionStorage.setItem(chat, JSON.stringify({ outbox, draft: box.value, edit }));
+}
 document.onvisibilitychange = remember;
-addEventListener("pagehide", () => {
-  if (editing) dropEditor();
-  remember();
+addEventListener("pagehide", remember);
+addEventListener("beforeunload", (event) => {
+  if (outbox.length || editing) event.preventDefault();
 });
 
 $("h1").textContent = `Chat: ${chat}`;

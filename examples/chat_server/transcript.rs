@@ -4,13 +4,15 @@ use std::sync::{Arc, Mutex};
 
 use midturn::rusqlite::{Connection, Result, Row};
 use midturn::tokio::Turn;
-use midturn::{BoxError, ContextId};
+use midturn::{BoxError, ContextId, QueuedInput};
+use serde_json::{Value, json};
 
 const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS messages (id INTEGER PRIMARY KEY, chat, turn, role, text, attachments);
+    CREATE TABLE IF NOT EXISTS messages (id INTEGER PRIMARY KEY, chat, turn, role, text, attachments, inputs);
     CREATE INDEX IF NOT EXISTS messages_by_chat ON messages (chat)";
-const SAVE: &str = "INSERT INTO messages (chat, turn, role, text, attachments) VALUES (?, ?, ?, ?, ?)";
-const READ: &str = "SELECT id, turn, role, text, attachments FROM messages WHERE chat = ? AND id > ? ORDER BY id";
+const SAVE: &str = "INSERT INTO messages (chat, turn, role, text, attachments, inputs) VALUES (?, ?, ?, ?, ?, ?)";
+const READ: &str =
+    "SELECT id, turn, role, text, attachments, inputs FROM messages WHERE chat = ? AND id > ? ORDER BY id";
 
 #[derive(serde::Serialize)]
 pub struct Message {
@@ -20,6 +22,8 @@ pub struct Message {
     pub text: String,
     /// A JSON array, if it has any.
     pub attachments: Option<String>,
+    /// A JSON array of the inputs that it was merged from. It tells a page what became of a send or an edit.
+    pub inputs: String,
 }
 
 #[derive(Clone)]
@@ -43,8 +47,13 @@ impl Transcript {
 }
 
 fn message(row: &Row<'_>) -> Result<Message> {
-    let (id, turn, role, text, attachments) = row.try_into()?;
-    Ok(Message { id, turn, role, text, attachments })
+    let (id, turn, role, text, attachments, inputs) = row.try_into()?;
+    Ok(Message { id, turn, role, text, attachments, inputs })
+}
+
+/// An input as a page knows it.
+pub fn describe(input: &QueuedInput) -> Value {
+    json!({"uuid": input.uuid(), "key": input.metadata().get("key"), "text": input.text()})
 }
 
 /// The SQL that saves a message, for `ack_with` or `commit_with`.
@@ -53,7 +62,9 @@ pub fn save(
     role: &'static str,
     text: String,
     attachments: Option<String>,
+    inputs: &[QueuedInput],
 ) -> impl FnOnce(&mut Connection) -> Result<usize> + use<> {
-    let row = (turn.context().to_string(), turn.id().to_string(), role, text, attachments);
+    let inputs = Value::from_iter(inputs.iter().map(describe)).to_string();
+    let row = (turn.context().to_string(), turn.id().to_string(), role, text, attachments, inputs);
     move |db| db.execute(SAVE, row)
 }

@@ -27,21 +27,33 @@ fn value(mut response: ureq::http::Response<ureq::Body>) -> Value {
     value
 }
 
+/// chromedriver picks a port that is free on IPv6, and exits if that port is taken on IPv4.
+fn start_driver() -> Option<(Process, u16)> {
+    let mut driver = Process::start(Command::new("chromedriver").arg("--port=0"));
+    let started = std::iter::from_fn(|| driver.line()).find(|line| line.contains("started successfully"))?;
+    Some((driver, started.rsplit(' ').next().unwrap().trim_end_matches('.').parse().unwrap()))
+}
+
 impl Browser {
     pub fn start() -> Self {
-        let mut driver = Process::start(Command::new("chromedriver").arg("--port=0"));
-        let started = driver.until("started successfully").pop().unwrap();
-        let base = format!("http://127.0.0.1:{}/session", started.rsplit(' ').next().unwrap().trim_end_matches('.'));
+        let (driver, port) = (0..10).find_map(|_| start_driver()).expect("chromedriver does not start");
+        let base = format!("http://127.0.0.1:{port}/session");
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync --no-proxy-server --window-size=760,800";
         let mut flags = Vec::from_iter(flags.split(' '));
         flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+        // With these, Chromium needs no port of its own, and no room in a container's small /dev/shm.
+        flags.extend(["--remote-debugging-pipe", "--disable-dev-shm-usage"]);
         // Chromium's sandbox does not run as root.
         #[cfg(unix)]
         flags.extend(unprivileged().map(|_| "--no-sandbox"));
         let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}});
         let session = value(http().post(&base).send_json(wanted).unwrap());
-        Self { session: format!("{base}/{}", session["sessionId"].as_str().unwrap()), _driver: driver }
+        let browser = Self { session: format!("{base}/{}", session["sessionId"].as_str().unwrap()), _driver: driver };
+        // A page's warning opens no dialog, which would race the next command.
+        let source = "addEventListener('beforeunload', (event) => event.isTrusted && event.stopImmediatePropagation())";
+        browser.devtools("Page.addScriptToEvaluateOnNewDocument", json!({"source": source}));
+        browser
     }
 
     pub fn get(&self, path: &str) -> Value {
@@ -120,6 +132,17 @@ impl Browser {
     #[track_caller]
     pub fn keys(&self, selector: &str, keys: &str) {
         self.on(selector, "value", json!({"text": keys}));
+    }
+
+    /// Presses a key as Safari does just after an IME's composition has ended.
+    pub fn ime_key(&self, key: &str) {
+        let event = json!({"type": "rawKeyDown", "key": key, "windowsVirtualKeyCode": 229});
+        self.devtools("Input.dispatchKeyEvent", event);
+    }
+
+    /// Whether the page would have the browser ask before the tab is closed.
+    pub fn warns_of_closing(&self) -> bool {
+        self.eval("dispatchEvent(new Event('beforeunload', { cancelable: true }))") == false
     }
 
     /// Double-clicks the place of an element, and lets the page change `between` the clicks.

@@ -16,6 +16,8 @@ pub enum Fault {
     Silent,
     /// Requests arrive, and their connections close in place of the replies. WebSockets work.
     LosesReplies,
+    /// The server gets everything, and a connection closes in place of whatever it sends to the page.
+    LosesRepliesAndUpdates,
 }
 
 #[derive(Default)]
@@ -23,7 +25,6 @@ struct State {
     server_port: u16,
     fault: Fault,
     clients: Vec<TcpStream>,
-    lost_replies: usize,
 }
 
 pub struct Link {
@@ -56,10 +57,6 @@ impl Link {
             state.clients.drain(..).for_each(|client| drop(client.shutdown(Shutdown::Both)));
         }
     }
-
-    pub fn lost_replies(&self) -> usize {
-        self.state.lock().unwrap().lost_replies
-    }
 }
 
 fn relay(client: &TcpStream, state: &Mutex<State>) {
@@ -71,20 +68,18 @@ fn relay(client: &TcpStream, state: &Mutex<State>) {
         server
     };
     thread::scope(|scope| {
-        scope.spawn(|| copy(client, &server, state));
-        copy(&server, client, state);
+        scope.spawn(|| copy(client, &server, false, state));
+        copy(&server, client, true, state);
     });
 }
 
-fn copy(mut from: &TcpStream, mut to: &TcpStream, state: &Mutex<State>) {
+fn copy(mut from: &TcpStream, mut to: &TcpStream, is_to_page: bool, state: &Mutex<State>) {
     let mut buffer = [0; 16 * 1024];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         let fault = state.lock().unwrap().fault;
         match fault {
-            Fault::LosesReplies if buffer[..length].starts_with(b"HTTP/1.1 200") => {
-                state.lock().unwrap().lost_replies += 1;
-                break;
-            }
+            Fault::LosesReplies if buffer[..length].starts_with(b"HTTP/1.1 200") => break,
+            Fault::LosesRepliesAndUpdates if is_to_page => break,
             Fault::Silent => {}
             _ => drop(to.write_all(&buffer[..length])),
         }

@@ -21,6 +21,7 @@ const STOPPED: &str = "I (stopped)";
 const SENT: &str = "#transcript .user";
 const ANSWERED: &str = "#transcript .assistant";
 const WAITING: &str = "#waiting p";
+const EDITOR: &str = ".editing textarea";
 const BOX: &str = "$('#text').value";
 
 /// A server, a page that shows its chat `demo`, and the queue as another process has it.
@@ -75,6 +76,15 @@ impl Chat {
 
     fn send(&self, text: &str) {
         self.page.keys("#text", &format!("{text}{ENTER}"));
+    }
+
+    /// Opens the editor of the first waiting message, and types at its end. It uses the keyboard, since a
+    /// click can miss a row that moves.
+    fn edit(&self, keys: &str) {
+        self.page.until("$('#waiting .edit')?.ariaDisabled", "false");
+        self.page.keys("#waiting .edit", ENTER);
+        self.page.has_focus_on(EDITOR);
+        self.page.keys(EDITOR, keys);
     }
 
     /// Waits until the page shows these as waiting, and nothing as unsent.

@@ -77,25 +77,105 @@ fn a_message_that_waits_says_why_and_a_send_lifts_no_pause_or_delay() {
 
 #[test]
 #[ignore = "needs Chromium and chromedriver"]
-fn a_send_whose_reply_is_lost_is_stored_once_or_can_be_taken_back() {
-    let chat @ Chat { page, link, .. } = &Chat::answering(&[]);
+fn a_send_whose_reply_is_lost_is_stored_and_shown_once() {
+    let chat @ Chat { page, link, .. } = &Chat::new(ENDLESS);
     link.set(Fault::LosesReplies);
+    chat.send("first");
+    page.shows(SENT, &["first"]);
+    chat.waits(&[]);
     chat.send("once");
     chat.send("once");
-    eventually(|| (link.lost_replies() >= 3).then_some(()));
-    page.shows("#unsent small", &["Not sent yet. The server cannot be reached.", "Sending…"]);
-    link.set(Fault::None);
     chat.waits(&["once", "once"]);
-    assert_eq!(chat.stored(), ["once", "once"]);
 
-    link.set(Fault::LosesReplies);
-    chat.send("oops");
-    page.shows(WAITING, &["once", "once", "oops"]);
+    link.set(Fault::LosesRepliesAndUpdates);
+    chat.send("repeated");
     page.shows("#unsent small", &["Not sent yet. The server cannot be reached."]);
-    page.click("#unsent button");
+    eventually(|| (chat.stored().len() == 3).then_some(()));
     link.set(Fault::None);
-    chat.waits(&["once", "once"]);
-    assert_eq!(page.eval(BOX), "oops");
+    chat.send("last");
+    chat.waits(&["once", "once", "repeated", "last"]);
+    assert_eq!(chat.stored(), ["once", "once", "repeated", "last"]);
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_send_is_handed_back_only_once_it_is_cancelled() {
+    let chat @ Chat { page, link, .. } = &Chat::answering(&[]);
+    let take_back_unheard = |text: &str, meanwhile: &dyn Fn()| {
+        link.set(Fault::LosesRepliesAndUpdates);
+        chat.send(text);
+        eventually(|| (chat.stored() == [text]).then_some(()));
+        link.set(Fault::Down);
+        meanwhile();
+        page.keys("#unsent button", ENTER);
+        assert_eq!(page.eval(BOX), "");
+        link.set(Fault::None);
+        chat.waits(&[]);
+    };
+    take_back_unheard("taken", &|| {
+        chat.end_answer();
+        eventually(|| (chat.place.column("SELECT text FROM messages").len() == 3).then_some(()));
+    });
+    page.shows("#error", &["Too late: the message has left the queue."]);
+    page.shows(SENT, &["first", "taken"]);
+
+    take_back_unheard("oops", &|| ());
+    page.until(BOX, "oops");
+    assert_eq!(chat.stored(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn the_keys_of_an_ime_neither_send_nor_close_an_edit() {
+    let chat @ Chat { page, .. } = &Chat::answering(&["a"]);
+    page.keys("#text", "draft");
+    page.ime_key("Enter");
+    assert_eq!(page.eval(BOX), "draft");
+    chat.edit("b");
+    page.ime_key("Enter");
+    page.ime_key("Escape");
+    page.keys(":focus", &format!("c{ENTER}"));
+    chat.waits(&["abc"]);
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn closing_the_tab_warns_of_an_open_edit_or_an_unsent_message() {
+    let chat @ Chat { page, link, .. } = &Chat::answering(&["a"]);
+    assert!(!page.warns_of_closing());
+    chat.edit("b");
+    assert!(page.warns_of_closing());
+    page.keys(":focus", ENTER);
+    page.has_focus_on("#waiting .edit");
+    assert!(!page.warns_of_closing());
+    link.set(Fault::Down);
+    chat.send("unsent");
+    assert!(page.warns_of_closing());
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn what_the_queue_gives_up_stays_in_view_and_can_be_sent_again() {
+    let mut chat = Chat::new(ENDLESS);
+    chat.kill();
+    chat.enqueue("a");
+    chat.enqueue("b");
+    chat.queue.next_turn(&chat.context, PATIENCE).unwrap().unwrap().suspend(Some(Duration::from_secs(3600))).unwrap();
+    chat.restart();
+    let chat @ Chat { page, .. } = &chat;
+    chat.waits(&["a", "b"]);
+    page.click("#stop");
+    page.shows("#dropped p", &["a", "b"]);
+    chat.load();
+    page.shows("#dropped small", &["Not answered: its turn was stopped."; 2]);
+
+    page.keys("#dropped > :last-child .dismiss", ENTER);
+    page.shows("#dropped p", &["a"]);
+    page.keys("#dropped .again", ENTER);
+    page.shows(SENT, &["a"]);
+    chat.load();
+    page.shows(SENT, &["a"]);
+    page.shows("#dropped p", &[]);
 }
 
 #[test]

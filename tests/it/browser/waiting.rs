@@ -6,18 +6,6 @@ use midturn::Edit;
 
 use super::*;
 
-const EDITOR: &str = ".editing textarea";
-
-impl Chat {
-    /// Opens the editor of the first waiting message, and types at its end.
-    fn edit(&self, keys: &str) {
-        self.page.until("$('#waiting .edit').ariaDisabled", "false");
-        self.page.click("#waiting .edit");
-        self.page.has_focus_on(EDITOR);
-        self.page.keys(EDITOR, keys);
-    }
-}
-
 #[test]
 #[ignore = "needs Chromium and chromedriver"]
 fn a_double_click_cancels_one_message_and_stops_one_answer() {
@@ -79,11 +67,6 @@ fn an_edit_that_is_given_up_frees_its_message() {
     page.has_focus_on("#waiting .edit");
     is_freed();
 
-    chat.edit(" reloaded");
-    chat.load();
-    is_freed();
-    page.until(BOX, "a reloaded");
-
     chat.edit(" cut off");
     link.set(Fault::Down);
     chat.end_answer();
@@ -97,8 +80,37 @@ fn an_edit_that_is_given_up_frees_its_message() {
     });
     link.set(Fault::None);
     page.shows(SENT, &["first", "a"]);
-    page.until(BOX, "a cut off\na reloaded");
+    page.until(BOX, "a cut off");
     page.shows("#error", &["The message changed or left the queue. Your edit is in the box."]);
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn an_edit_and_its_hold_outlast_a_reload() {
+    let chat @ Chat { page, .. } = &Chat::answering(&["a"]);
+    chat.edit(" before");
+    chat.end_answer();
+    page.shows("#status", &["1 waiting. A message is being edited."]);
+    chat.load();
+    page.until(&format!("[$('{EDITOR}')?.value, {BOX}]"), json!(["a before", ""]));
+    page.has_focus_on(EDITOR);
+    page.keys(":focus", &format!(" and after{ENTER}"));
+    page.shows(SENT, &["first", "a before and after"]);
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_save_whose_reply_is_lost_is_not_handed_back() {
+    let chat @ Chat { page, link, .. } = &Chat::answering(&["a"]);
+    chat.edit(" saved");
+    chat.end_answer();
+    page.shows("#status", &["1 waiting. A message is being edited."]);
+    link.set(Fault::LosesRepliesAndUpdates);
+    page.keys(":focus", ENTER);
+    eventually(|| (chat.place.column("SELECT text FROM messages").len() == 3).then_some(()));
+    link.set(Fault::None);
+    page.shows(SENT, &["first", "a saved"]);
+    page.until(&format!("[$('{EDITOR}'), {BOX}, $('#error').textContent]"), json!([null, "", ""]));
 }
 
 #[test]
