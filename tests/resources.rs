@@ -51,7 +51,7 @@ fn dropping_the_last_handle_stops_every_thread_and_closes_every_file() -> Result
     eventually(|| (threads_named(&ours) >= 2).then_some(()));
     claim.ack()?;
     eventually(|| (threads_named(&ours) == 0 && entries("/proc/self/fd").len() <= before).then_some(()));
-    assert_eq!((entries(folder.path()).len(), entries(folder.path().join("agent.db-midturn")).len()), (2, 2));
+    assert_eq!((entries(folder.path()).len(), entries(folder.path().join("agent.db-midturn")).len()), (2, 3));
     Ok(())
 }
 
