@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("midturn")
 
+# How many seconds a cancelled handler has to clean up, before its turn is suspended all the same.
+CLEAN_UP = 10.0
+
 
 class BaseServer:
     def __init__(self, native: _native.Server, open_queue: Callable[[], Coro[_native.Queue]]) -> None:
@@ -40,8 +43,8 @@ class BaseServer:
         """
         self._native.stop()
 
-    async def _start(self) -> None:
-        self._native.start(await self._open_queue())
+    async def _start(self, slack: float) -> None:
+        self._native.start(await self._open_queue(), slack)
         self._process = os.getpid()
 
     def _report(self, job: _native.Job, error: BaseException) -> None:
@@ -71,7 +74,7 @@ class Server(BaseServer):
         self._outcome.result()
 
     def __enter__(self) -> Self:
-        complete(self._start())
+        complete(self._start(slack=0))
         self._variables = contextvars.copy_context()
         threading.Thread(target=self._dispatch, name="midturn-serve", daemon=True).start()
         return self
@@ -119,6 +122,7 @@ class AsyncServer(BaseServer):
         super().__init__(native, open_queue)
         self._handler = handler
         self._handlers: dict[asyncio.Task[None], _native.Job] = {}
+        self._cancelled: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
         """Serves until `stop`, its cancellation or an error after which the queue must be opened again."""
@@ -130,7 +134,7 @@ class AsyncServer(BaseServer):
         await asyncio.shield(self._dispatcher)
 
     async def __aenter__(self) -> Self:
-        await self._start()
+        await self._start(slack=CLEAN_UP)
         self._dispatcher = asyncio.create_task(self._dispatch(), name="midturn-serve")
         return self
 
@@ -141,6 +145,7 @@ class AsyncServer(BaseServer):
             await self._dispatcher
 
     async def _dispatch(self) -> None:
+        timer = asyncio.create_task(self._cancel_after_grace(), name="midturn-grace")
         try:
             while (job := await _event_loop.run(self._native.next_job())) is not None:
                 task = asyncio.create_task(self._handle(job), name="midturn-turn")
@@ -156,11 +161,20 @@ class AsyncServer(BaseServer):
             log.error("serving has ended: %s", error)
             raise
         finally:
+            timer.cancel()
             await self._cancel_handlers()
+            await asyncio.wait([timer])
+
+    async def _cancel_after_grace(self) -> None:
+        """Ends handlers before their turns are suspended, so that no other process resumes a turn that still writes."""
+        await _event_loop.run(self._native.end_of_grace())
+        await self._cancel_handlers()
 
     async def _cancel_handlers(self) -> None:
-        for task in self._handlers:
+        # A second cancellation would cut a handler's clean-up short.
+        for task in self._handlers.keys() - self._cancelled:
             task.cancel()
+        self._cancelled = set(self._handlers)
         if self._handlers:
             await asyncio.wait(self._handlers)
 

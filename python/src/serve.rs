@@ -94,10 +94,12 @@ impl Server {
         }
     }
 
-    fn start(&self, queue: &Queue) -> Result<()> {
+    /// Turns are taken from their handlers only `slack` seconds after the grace period.
+    fn start(&self, queue: &Queue, slack: f64) -> Result<()> {
         let (open, closed, process) = (queue.opened()?, queue.closed(), Process::current());
         let jobs = lock(&self.sender).take().ok_or_else(|| Failure::invalid("a server runs once; call serve again"))?;
-        let mut serve = open.inner().serve(&self.contexts).concurrency(self.concurrency).grace(self.grace);
+        let grace = self.grace.saturating_add(span(slack));
+        let mut serve = open.inner().serve(&self.contexts).concurrency(self.concurrency).grace(grace);
         serve = self.options.into_iter().fold(serve, |serve, options| serve.options(options));
         if self.until_idle {
             serve = serve.until_idle();
@@ -144,6 +146,16 @@ impl Server {
     #[getter]
     fn is_stopping(&self) -> bool {
         *self.is_stopping.borrow()
+    }
+
+    /// Ends when the grace period of a shutdown does.
+    fn end_of_grace(&self) -> Call {
+        let (mut is_stopping, grace) = (self.is_stopping.subscribe(), self.grace);
+        Call::future(async move {
+            drop(is_stopping.wait_for(|is_stopping| *is_stopping).await);
+            tokio::time::sleep(grace).await;
+            Ok(())
+        })
     }
 
     /// The next turn to run, or `None` once serving has ended.

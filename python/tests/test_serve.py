@@ -102,6 +102,22 @@ async def test_a_task_may_finish_within_the_grace(file):
     assert endings(file) == ["finished"]
 
 
+async def test_a_task_that_outlasts_the_grace_ends_before_its_turn_is_free(location):
+    began, held_during_clean_up = asyncio.Event(), []
+
+    async def answer(turn):
+        began.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            held_during_clean_up.append((await queue.context_stats("a")).wait_reason)
+
+    async with midturn.AsyncQueue(location) as queue, queue.serve(answer, "a", grace=0):
+        await queue.enqueue("a", "hi")
+        await began.wait()
+    assert (held_during_clean_up, endings(location)) == (["running"], ["suspended"])
+
+
 @pytest.mark.parametrize(("grace", "cancellations"), [(0, 1), (1e9, 2)])
 async def test_cancelling_a_server_suspends_its_turns(location, grace, cancellations):
     began, cleaned_up = asyncio.Event(), []
