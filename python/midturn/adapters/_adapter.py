@@ -1,6 +1,6 @@
 """One turn, in any framework."""
 
-import asyncio
+import contextlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -177,14 +177,11 @@ async def _run_command(command: AsyncClaim, transcript: Transcript) -> None:
 
 async def _unless_stopped(turn: AsyncTurn, run: Coroutine[Any, Any, None]) -> None:
     """Awaits a run, or cancels it at Stop. Either way it has ended when this returns."""
-    running, stop = asyncio.create_task(run), asyncio.ensure_future(turn.wait_for_stop())
-    try:
-        done, _ = await asyncio.wait([running, stop], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        running.cancel()
-        stop.cancel()
-        await asyncio.gather(running, stop, return_exceptions=True)
-    if running in done:
-        return running.result()
-    stop.result()
-    raise Stopped
+
+    async def has_run() -> bool:
+        await run
+        return True
+
+    with contextlib.closing(run):
+        if not await turn.unless_stopped(has_run()):
+            raise Stopped
