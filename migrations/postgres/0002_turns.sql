@@ -50,8 +50,8 @@ CREATE INDEX midturn_inputs_by_context ON midturn_inputs (
 CREATE INDEX midturn_inputs_by_tier ON midturn_inputs (
     (state || priority::text), (coalesce(position, 4611686018427387904 + due_at, sequence << 20)), sequence);
 CREATE INDEX midturn_inputs_by_due ON midturn_inputs (due_at, sequence) WHERE due_at IS NOT NULL AND position IS NULL;
-CREATE INDEX midturn_inputs_by_context_due ON midturn_inputs (context_id, (due_at + 0), sequence)
-    WHERE due_at + 0 IS NOT NULL AND position IS NULL;
+CREATE INDEX midturn_inputs_by_context_due ON midturn_inputs ((context_id || ''), (coalesce(due_at, -1)), sequence)
+    WHERE coalesce(due_at, -1) >= 0 AND position IS NULL;
 CREATE INDEX midturn_inputs_by_coalescing_key ON midturn_inputs ((context_id || ''), coalescing_key)
     WHERE coalescing_key IS NOT NULL AND state = 'pending';
 CREATE INDEX midturn_inputs_by_context_expiry ON midturn_inputs (context_id, (expires_at + 0), sequence)

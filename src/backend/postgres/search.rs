@@ -165,16 +165,19 @@ impl Transaction<'_> {
                 ),
                 &[&id.as_str(), &by, &limit],
             ),
+            // These two are spelled so that each can use only its own index, whatever the statistics say.
             Scan::Scheduled(None, from) => search(
                 select_rows!(
-                    "due_at >= $2 AND position IS NULL AND state IN ('claimed', 'pending') ORDER BY due_at, sequence LIMIT $3"
+                    "due_at >= $2 AND position IS NULL AND state || '' IN ('claimed', 'pending') \
+                     ORDER BY due_at, sequence LIMIT $3"
                 ),
                 &[&from, &limit],
             ),
             Scan::Scheduled(Some(id), from) => search(
                 select_rows!(
-                    "context_id = $2 AND due_at + 0 >= $3 AND position IS NULL AND state || '' IN ('claimed', 'pending') \
-                     ORDER BY due_at + 0, sequence LIMIT $4"
+                    "context_id || '' = $2 AND coalesce(due_at, -1) >= 0 AND coalesce(due_at, -1) >= $3 \
+                     AND position IS NULL AND state || '' IN ('claimed', 'pending') \
+                     ORDER BY coalesce(due_at, -1), sequence LIMIT $4"
                 ),
                 &[&id.as_str(), &from, &limit],
             ),
