@@ -174,6 +174,7 @@ macro_rules! __contract_cases {
             any_number_of_moves_into_one_gap_keeps_the_order
             an_edit_can_make_an_input_due_and_first
             a_move_that_cannot_be_made_names_the_cause_and_changes_nothing
+            a_page_may_end_between_two_inputs_at_one_position
             heartbeats_do_not_pile_up
             replacements_cannot_put_a_debounce_off_for_ever
             an_evicted_reminder_is_not_requeued_early

@@ -224,6 +224,18 @@ pub fn a_move_that_cannot_be_made_names_the_cause_and_changes_nothing(rig: &Rig)
     Ok(())
 }
 
+pub fn a_page_may_end_between_two_inputs_at_one_position(rig: &Rig) -> Result<()> {
+    let [a, b] = rig.put("a b")?[..] else { unreachable!() };
+    // The second takes the position of the first, which then returns to it.
+    rig.queue.edit(b, moved(Position::Front))?;
+    rig.queue.dequeue(&rig.filter().matching(|input| input.uuid() == a))?;
+    rig.queue.requeue(a)?;
+    for filter in [rig.filter(), Filter::all()] {
+        assert!(rig.queue.peek(&filter.matching(|input| input.uuid() == b))?.is_some());
+    }
+    Ok(())
+}
+
 pub fn heartbeats_do_not_pile_up(rig: &Rig) -> Result<()> {
     rig.queue.update_policy(|policy| policy.cap = Some(3))?;
     let beat =

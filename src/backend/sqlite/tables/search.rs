@@ -24,6 +24,17 @@ const NEARBY: &str = select_rows!(
     "ORDER BY sequence LIMIT ?7"
 );
 
+/// Unless they are scheduled, the rows at one position are those that were moved there, and the one
+/// whose sequence it stands for.
+const TIED: &str = select_rows!(
+    "WHERE sequence IN (SELECT ?6 >> 20 UNION ALL ",
+    "SELECT sequence FROM midturn_inputs INDEXED BY midturn_inputs_by_position WHERE position = ?6) AND ",
+    position!(),
+    " = ?6 AND +sequence > ?8 AND +state = ?4 AND priority = ?5 AND +context_id >= ?1 AND +context_id < CAST(?2 AS TEXT) ",
+    "AND (NOT ?3 OR (SELECT paused FROM midturn_context_state WHERE context_id = i.context_id) IS NULL) ",
+    "ORDER BY sequence LIMIT ?7"
+);
+
 /// Each context gives its rows in order, and SQLite leaves it at the first that cannot make the
 /// limit. So this costs by the context, not by the row.
 macro_rules! merged {
@@ -196,8 +207,8 @@ impl Tier<'_> {
 
     /// The rows that share a rank's position and come after it.
     fn rest_of(&self, rank: Rank, limit: i64) -> Result<Vec<Row>> {
-        let (in_one, in_many) =
-            (in_context!(" = ?4 AND sequence > ?5", "sequence"), merged!(" = ?6 AND sequence > ?8"));
+        let in_one = in_context!(" = ?4 AND sequence > ?5", "sequence");
+        let in_many = if rank.position < Rank::position_at(0) { TIED } else { merged!(" = ?6 AND sequence > ?8") };
         self.search(in_one, &[in_many], (rank.position, rank.sequence as i64), limit)
     }
 
