@@ -31,10 +31,11 @@ pub fn count(inputs: u64) -> String {
 }
 
 fn age(time: DateTime<Utc>) -> String {
-    let seconds = (Utc::now() - time).num_seconds();
+    let now = Utc::now();
+    let seconds = (now - time).num_seconds();
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
     let (length, unit) = units.into_iter().find(|(length, _)| seconds.abs() >= *length).unwrap_or((1, 's'));
-    if seconds < 0 { format!("in {}{unit}", -seconds / length) } else { format!("{}{unit} ago", seconds / length) }
+    if time > now { format!("in {}{unit}", -seconds / length) } else { format!("{}{unit} ago", seconds / length) }
 }
 
 fn preview(text: &str) -> String {
