@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Mode;
 use crate::error::{Error, Result};
 
 /// The name of the command that a text starts with: `clear` for `/clear` and `/clear@my_bot`.
@@ -10,6 +11,11 @@ pub fn name(text: &str) -> Option<&str> {
     let (name, bot) = word.split_once('@').unwrap_or((word, "_"));
     let is_plain = |part: &str| part.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | ':'));
     (name.starts_with(char::is_alphabetic) && is_plain(name) && !bot.is_empty() && is_plain(bot)).then_some(name)
+}
+
+/// Whether an input may be a command. Nothing from a sub-agent, and no passive input, ever is.
+pub fn is_allowed(source: Option<&str>, mode: Mode) -> bool {
+    source.is_none() && mode != Mode::Passive
 }
 
 /// The lower-case names of commands that a caller has written with or without their slash.

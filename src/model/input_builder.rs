@@ -237,7 +237,7 @@ impl InputBuilder {
             uuid: self.uuid.unwrap_or_else(random::uuid)?,
             context: self.context,
             priority: self.priority,
-            is_command: self.is_command && self.source.is_none() && self.mode != Mode::Passive,
+            is_command: self.is_command && command::is_allowed(self.source.as_deref(), self.mode),
             detects_command: self.detects_command,
             source: self.source,
             author: self.author,

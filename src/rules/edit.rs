@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{Step, Tx, ending, enqueue, query, reorder, schedule, settle};
 use crate::error::Error;
-use crate::model::{Body, Change, ContextId, Edit, Mode, QueuedInput, Removal, State, command, time};
+use crate::model::{Body, Change, ContextId, Edit, QueuedInput, Removal, State, command, time};
 use crate::repository::{Content, Mutation, Row};
 
 const EARLY_EDIT: &str = "an edit that came before its input";
@@ -55,9 +55,9 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
     let body = edit.text.as_ref().map_or(Ok(old_body.clone()), |text| with_text(&old_body, text))?;
     (row.priority, row.mode) = (edit.priority.unwrap_or(row.priority), edit.mode.unwrap_or(row.mode));
     if row.detects_command {
-        row.is_command = row.source.is_none() && command::name(&body.text).is_some();
+        row.is_command = command::name(&body.text).is_some();
     }
-    row.is_command &= row.mode != Mode::Passive;
+    row.is_command &= command::is_allowed(row.source.as_deref(), row.mode);
     if let Some(due_at) = edit.due_at.map(time::storable_due).transpose()? {
         (row.due_at, row.position) = (Some(due_at.max(tx.now)), None);
         row.expires_at = enqueue::deadline(tx, &row)?;
@@ -151,6 +151,6 @@ pub fn take_early_edit(tx: &mut Tx, input: &QueuedInput, stored: &Row) -> Step<O
     let body = with_text(&input.body, readable(tx, stored)?.text())?;
     tx.delete(stored)?;
     let is_command = if input.detects_command { command::name(&body.text).is_some() } else { input.is_command };
-    let is_command = is_command && input.source.is_none() && input.mode != Mode::Passive;
+    let is_command = is_command && command::is_allowed(input.source(), input.mode);
     Ok(Some(QueuedInput { body, is_command, ..input.clone() }))
 }
