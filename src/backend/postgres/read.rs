@@ -7,7 +7,7 @@ use super::transaction::Transaction;
 use super::working_set::{END, load_order};
 use super::{codec, schema};
 use crate::backend::position;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::ContextId;
 use crate::repository::{
     Content, ContextRow, ContextScan, Count, LogEntry, LogPage, Needs, OwnerId, ReadTx, Row, Scan, Settings,
@@ -118,14 +118,6 @@ impl Transaction<'_> {
         }
         self.locked.extend(new.into_iter().map(|&id| id.clone()));
         Ok(true)
-    }
-
-    /// Takes the next sequence.
-    pub fn draw_sequence(&mut self) -> Result<u64> {
-        if self.sequences.is_empty() {
-            self.prepare_insert(Uuid::nil())?;
-        }
-        self.sequences.pop_front().ok_or(Error::Busy)
     }
 
     /// Makes sure that a row can be inserted with this uuid, or is known to have it.

@@ -2,6 +2,8 @@
 
 use std::any::Any;
 
+use uuid::Uuid;
+
 use super::codec;
 use super::connect::translate;
 use super::session::{AS_MIDTURN_EXPECTS, AS_THE_CALLER_EXPECTS};
@@ -131,7 +133,10 @@ impl WriteTx for Transaction<'_> {
     }
 
     fn skip_sequence(&mut self) -> Result<u64> {
-        self.draw_sequence()
+        if self.sequences.is_empty() {
+            self.prepare_insert(Uuid::nil())?;
+        }
+        self.sequences.pop_front().ok_or(Error::Busy)
     }
 
     fn apply(&mut self, mutation: Mutation<'_>) -> Result<()> {
