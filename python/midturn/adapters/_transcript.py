@@ -1,5 +1,6 @@
 """What the shared turn needs from a framework."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
@@ -56,6 +57,17 @@ class Status:
     """Whether that turn has work left."""
     approval: Approval | None = None
     reply: str | None = None
+
+    @classmethod
+    def of_marks(cls, marks: Sequence[Mapping[str, Any]], approval: Approval | None, reply: str | None) -> "Status":
+        """The status of a transcript whose messages are marked with their "uuids" and "turn"."""
+        return cls(
+            uuids=frozenset(uuid for mark in marks for uuid in mark["uuids"]),
+            turn=marks[-1]["turn"] if marks else None,
+            is_cut=reply is None,
+            approval=approval,
+            reply=reply,
+        )
 
 
 class Transcript(Protocol):

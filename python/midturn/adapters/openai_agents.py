@@ -167,13 +167,7 @@ class _Chat:
             context = RunContextWrapper(self._options.get("context"))
             self._paused = await RunState.from_json(self._adapter.agent, items[-1]["state"], context_override=context)
             approval = Approval(self._paused.get_interruptions(), asked_at)
-        return Status(
-            uuids=frozenset(uuid for mark in marks for uuid in mark["uuids"]),
-            turn=marks[-1]["turn"] if marks else None,
-            is_cut=reply is None,
-            approval=approval,
-            reply=reply,
-        )
+        return Status.of_marks(marks, approval, reply)
 
     async def add(self, seed: Message) -> None:
         text = [{"type": "input_text", "text": seed.text}] if seed.text else []

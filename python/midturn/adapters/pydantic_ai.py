@@ -88,13 +88,7 @@ class _Log:
         if deferred:
             asked = deferred.metadata.get(_ASKED)
             approval = Approval(list(deferred.approvals), datetime.fromisoformat(asked["at"]) if asked else None)
-        return Status(
-            uuids=frozenset(uuid for mark in marks for uuid in mark["uuids"]),
-            turn=marks[-1]["turn"] if marks else None,
-            is_cut=reply is None,
-            approval=approval,
-            reply=reply,
-        )
+        return Status.of_marks(marks, approval, reply)
 
     async def add(self, seed: Message) -> None:
         prompt = self._prompt(seed)
