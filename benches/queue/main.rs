@@ -11,6 +11,7 @@ mod postgres;
 #[path = "../../tests/it/support/server.rs"]
 mod server;
 mod sqlite;
+mod taught;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -68,7 +69,10 @@ fn main() {
             return workload::contend_on_server::<postgres::Midturn>(workload, url);
         }
         [workload, folder] if Path::new(folder).is_absolute() => {
-            return workload::contend::<sqlite::Midturn>(workload, folder.as_ref());
+            return match taught::run(workload, &Path::new(folder).join("queue.db")) {
+                Some(rate) => println!("{rate}"),
+                None => workload::contend::<sqlite::Midturn>(workload, folder.as_ref()),
+            };
         }
         _ => {}
     }
@@ -101,18 +105,21 @@ fn main() {
 
     println!("Medians of {rounds} interleaved rounds. Bare sync rate: {:.0}/s.\n", median(syncs));
     let names: Vec<_> = contestants.iter().map(|(name, _)| *name).collect();
-    println!("| Work | {} | against the fastest peer |\n|---|{}--:|", names.join(" | "), "--:|".repeat(names.len()));
+    println!("| Work | {} | ratio |\n|---|{}--:|", names.join(" | "), "--:|".repeat(names.len()));
+    let median_of = |workload, name| figures.get(&(workload, name)).filter(|all| !all.is_empty()).cloned().map(median);
     for (workload, description, is_time) in workloads {
-        let medians =
-            names.iter().map(|name| figures.remove(&(workload, *name)).filter(|all| !all.is_empty()).map(median));
-        let medians: Vec<_> = medians.collect();
+        let medians: Vec<_> = names.iter().map(|name| median_of(workload, *name)).collect();
         let cell = |figure: f64| {
             if is_time { format!("{figure:.1} µs") } else { format!("{figure:.0}/s") }
         };
         let cells: Vec<_> = medians.iter().map(|figure| figure.map_or("–".into(), cell)).collect();
         let speed = |figure: &f64| if is_time { figure.recip() } else { *figure };
-        let best = medians[1..].iter().flatten().map(speed).reduce(f64::max);
-        let ratio = medians[0].zip(best).map_or("–".into(), |(own, best)| format!("{:.2}×", speed(&own) / best));
+        let (other, against) = match taught::BASES.iter().find(|(taught, _)| *taught == workload) {
+            Some((_, base)) => (median_of(base, names[0]), *base),
+            None => (medians[1..].iter().flatten().map(speed).reduce(f64::max), "the fastest peer"),
+        };
+        let ratio =
+            medians[0].zip(other).map_or("–".into(), |(own, other)| format!("{:.2}× {against}", speed(&own) / other));
         println!("| {description} | {} | {ratio} |", cells.join(" | "));
     }
 }

@@ -10,7 +10,7 @@ use crate::workload::Queue;
 
 pub const PEERS: [&str; 3] = ["honker", "qoxide", "persistent-queue"];
 
-pub const WORKLOADS: [Workload; 9] = [
+pub const WORKLOADS: [Workload; 15] = [
     ("enqueue-1", "enqueue, 1 thread", false),
     ("enqueue-8", "enqueue, 8 threads", false),
     ("enqueue-64", "enqueue, 64 threads", false),
@@ -20,6 +20,12 @@ pub const WORKLOADS: [Workload; 9] = [
     ("wake-1", "enqueue until another handle's waiter has it", true),
     ("enqueue-1-relaxed", "not power-safe: enqueue, 1 thread", false),
     ("cycle-1-relaxed", "not power-safe: enqueue, claim, ack", false),
+    ("turn-1", "submit, ack_with, finish; 1 agent", false),
+    ("turn-8", "the same, 8 agents", false),
+    ("serve-1", "a question answered by the async server; 1 chat", false),
+    ("serve-8", "the same, 8 chats", false),
+    ("repositories-4", "enqueue, claim, ack; 4 repositories", false),
+    ("tasks-1000", "async enqueue, 1,000 tasks", false),
 ];
 
 pub struct Midturn {

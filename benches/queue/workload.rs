@@ -5,8 +5,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-const WARM_UP: Duration = Duration::from_millis(300);
-const MEASURE: Duration = Duration::from_secs(1);
+pub const WARM_UP: Duration = Duration::from_millis(300);
+pub const MEASURE: Duration = Duration::from_secs(1);
 
 /// A queue under test. One without contexts ignores them.
 pub trait Queue: Sized + Send + Sync {
@@ -38,7 +38,7 @@ pub trait ServerQueue: Sync {
     fn take(&self, client: usize, context: usize) -> bool;
 }
 
-fn text() -> String {
+pub fn text() -> String {
     "Please also check the error path in the parser, and keep the public names. ".repeat(4)
 }
 
