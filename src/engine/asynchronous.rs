@@ -19,6 +19,8 @@ use super::thread_pool::ThreadPool;
 use super::write_queue::{Caller, Status};
 use super::{Engine, Op, Rule};
 use crate::error::{Error, Result};
+use crate::model::Contexts;
+use crate::repository::Commit;
 use crate::sync::lock;
 
 const READERS: usize = 4;
@@ -101,6 +103,14 @@ impl Engine {
         }
         awaited.is_optional = false;
         call::conclude(awaited.call.take().0)
+    }
+
+    /// Gives back what was dropped in `scope`, or was handed to a caller that has gone.
+    pub async fn catch_up(&self, scope: Contexts) -> Result<()> {
+        match self.is_behind(Some(&scope)) {
+            true => self.run_async(Op::new(Commit::Lazy, |_| Ok(())).within(scope)).await,
+            false => Ok(()),
+        }
     }
 
     pub(super) fn lead_for_task(&self, leader: Arc<Caller>) {

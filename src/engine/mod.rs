@@ -151,10 +151,12 @@ impl Engine {
 
     /// Whether a check without the write lock could spare a write, and would see all that it must.
     fn should_check<T, R>(&self, op: &Op<T, R>) -> bool {
-        op.checks_first
-            && (self.limits.writers == 1 || op.request.is_alone())
-            && self.abandoned.load(Ordering::SeqCst) == 0
-            && op.scope.as_ref().is_none_or(|scope| self.deferred.within(scope).is_empty())
+        op.checks_first && (self.limits.writers == 1 || op.request.is_alone()) && !self.is_behind(op.scope.as_ref())
+    }
+
+    /// Whether something in `scope` may be held that no caller has.
+    fn is_behind(&self, scope: Option<&Contexts>) -> bool {
+        self.abandoned.load(Ordering::SeqCst) > 0 || scope.is_some_and(|scope| !self.deferred.within(scope).is_empty())
     }
 
     /// Runs a write and blocks until it is committed, perhaps by the thread of another caller.

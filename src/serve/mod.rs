@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LockResult, Mutex, RwLock, RwLockReadGuard};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
@@ -41,6 +41,9 @@ struct Shared<H> {
     handler: H,
     messages: Sender<Message>,
     state: Mutex<State>,
+    /// Each worker holds this, shared, unless it is in the handler. So whoever has it alone knows that
+    /// every turn which the workers hold is in `running`.
+    between_turns: RwLock<()>,
 }
 
 #[derive(Default)]
@@ -75,8 +78,14 @@ impl Serve {
     /// It outlives errors of the storage, except those after which the queue must be opened again.
     pub fn run(self, handler: impl Fn(Turn) -> Result<(), BoxError> + Send + Sync + 'static) -> Result<()> {
         let (messages, inbox) = mpsc::channel();
-        let (workers, state) = (Workers::new(self.settings)?, Mutex::default());
-        let shared = Arc::new(Shared { handle: self.handle, workers, handler, messages: messages.clone(), state });
+        let shared = Arc::new(Shared {
+            handle: self.handle,
+            workers: Workers::new(self.settings)?,
+            handler,
+            messages: messages.clone(),
+            state: Mutex::default(),
+            between_turns: RwLock::default(),
+        });
         if let Some(shutdown) = self.shutdown {
             let wait =
                 move || drop((catch_unwind(AssertUnwindSafe(shutdown)), messages.send(Message::ShutDown(Ok(())))));
@@ -91,6 +100,7 @@ impl Serve {
         while let Ok(Message::ShutDown(other)) = inbox.recv_timeout(grace.saturating_sub(began.elapsed())) {
             result = result.and(other);
         }
+        let _workers_stand_still = shared.between_turns.write();
         let unfinished = std::mem::take(&mut lock(&shared.state).running);
         let suspend = |turn: &Turn| turn.end_unless_ended(Ending::Suspended(Duration::ZERO));
         result.and(unfinished.values().map(suspend).fold(Ok(()), Result::and))
@@ -114,6 +124,7 @@ impl<H: Fn(Turn) -> Result<(), BoxError> + Send + Sync + 'static> Shared<H> {
 
     fn work(self: &Arc<Self>) -> Result<()> {
         loop {
+            let between_turns = self.between_turns.read();
             let result = match self.next_turn() {
                 Ok(None) if self.is_shutting_down() || self.workers.retires() => return Ok(()),
                 Ok(None) => Ok(()),
@@ -121,11 +132,12 @@ impl<H: Fn(Turn) -> Result<(), BoxError> + Send + Sync + 'static> Shared<H> {
                     for _ in 0..self.workers.became_busy() {
                         self.start_worker().unwrap_or_else(|_| self.workers.did_not_start());
                     }
-                    let result = self.run_turns(turn);
+                    let result = self.run_turns(turn, between_turns);
                     self.workers.became_idle();
                     result
                 }
                 Err(error) => {
+                    drop(between_turns);
                     thread::sleep(REST);
                     Err(error)
                 }
@@ -150,7 +162,7 @@ impl<H: Fn(Turn) -> Result<(), BoxError> + Send + Sync + 'static> Shared<H> {
     }
 
     /// Runs a turn, and those that finishing it gives.
-    fn run_turns(&self, first: Turn) -> Result<()> {
+    fn run_turns<'a>(&'a self, first: Turn, mut between_turns: LockResult<RwLockReadGuard<'a, ()>>) -> Result<()> {
         let (mut next, thread) = (Some(first), thread::current().id());
         while let Some(turn) = next {
             let mut state = lock(&self.state);
@@ -159,9 +171,10 @@ impl<H: Fn(Turn) -> Result<(), BoxError> + Send + Sync + 'static> Shared<H> {
                 return Ok(());
             }
             state.running.insert(thread, turn.clone());
-            drop(state);
+            drop((state, between_turns));
 
             let ending = workers::ending(&turn, catch_unwind(AssertUnwindSafe(|| (self.handler)(turn.clone()))));
+            between_turns = self.between_turns.read();
             let result = match ending {
                 Ending::Finished if !self.is_shutting_down() && turn.end_on_drop(None) => turn.finish(),
                 ending => turn.end_unless_ended(ending).map(|()| None),

@@ -65,7 +65,7 @@ impl<'a> Serve<'a> {
         H: FnOnce(Turn) -> F + Clone + Send + 'static,
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        let grace = self.settings.grace;
+        let (handle, contexts, grace) = (self.handle.clone(), self.settings.contexts.clone(), self.settings.grace);
         let ((set_phase, phase), (errors, mut inbox)) = (watch::channel(Phase::Serving), mpsc::unbounded_channel());
         Worker { handle: self.handle, workers: Arc::new(Workers::new(self.settings)?), handler, phase, errors }.start();
 
@@ -79,7 +79,8 @@ impl<'a> Serve<'a> {
             };
             let _ = tokio::time::timeout(limit, all_leave).await;
         }
-        error.map_or(Ok(()), Err)
+        // A worker that was cancelled as its turn began has left that turn to be given back.
+        error.map_or(Ok(()), Err).and(handle.catch_up(contexts).await)
     }
 }
 

@@ -164,6 +164,26 @@ fn a_shutdown_suspends_what_outlasts_the_grace_and_counts_no_failure() -> Result
 }
 
 #[test]
+fn a_turn_that_begins_just_at_a_shutdown_is_given_back_before_serve_returns() -> Result<()> {
+    for serve in BOTH {
+        let (place, (shut_down, signal), (returned, has_returned)) = (asked("main"), channel(), channel::<()>());
+        let has_returned = Mutex::new(has_returned);
+        // This keeps the worker between the turn's beginning and its handler, for longer than a `serve` that did
+        // not wait for it would need to return.
+        let linger = on_turn(move |_: &TurnEvent| {
+            if shut_down.send(()).is_ok() {
+                let _ = has_returned.lock().unwrap().recv_timeout(Duration::from_millis(300));
+            }
+        });
+        let queue = builder().listener(linger).open(&place.file)?;
+        serve(&queue, Some((signal, Duration::ZERO)), Arc::new(|_| Model::Hangs))?;
+        assert_eq!(place.column("SELECT in_turn + failed_turns FROM midturn_contexts"), ["0"]);
+        drop(returned);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_turn_that_is_running_at_a_shutdown_has_the_grace_to_finish() -> Result<()> {
     for serve in BOTH {
         let (place, (shut_down, signal)) = (asked("main"), channel());
