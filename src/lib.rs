@@ -63,6 +63,7 @@ pub mod repository;
 mod rules;
 mod serve;
 mod signal;
+mod spin;
 mod sync;
 mod sys;
 #[cfg(feature = "testing")]

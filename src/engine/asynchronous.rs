@@ -102,7 +102,7 @@ impl Engine {
             limit = Instant::now() + super::BACKGROUND_TIMEOUT / 100;
         }
         awaited.is_optional = false;
-        call::conclude(awaited.call.take().0)
+        call::conclude(awaited.call.take().0).and_then(|value| awaited.caller.synced().map(|()| value))
     }
 
     /// Gives back what was dropped in `scope`, or was handed to a caller that has gone.
@@ -113,8 +113,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn lead_for_task(&self, leader: Arc<Caller>) {
-        self.spawn(&self.threads.writers, self.limits.writers, move |engine| Lead::new(engine, &leader, None).commit());
+    /// Leads a commit or a sync for a task, which has no thread to do that on.
+    pub(super) fn stand_in(&self, task: Arc<Caller>, to: Status) {
+        let threads = self.limits.writers + usize::from(self.syncs.is_some());
+        self.spawn(&self.threads.writers, threads, move |engine| match to {
+            Status::Syncing => engine.sync_all(),
+            _ => Lead::new(engine, &task, None).commit(),
+        });
     }
 
     /// Wakes the tasks whose jobs are done, each once its listeners have been called. Those may

@@ -1,10 +1,9 @@
-//! Running the jobs of several callers in one transaction, so that they share one sync.
+//! Running the jobs of several callers in one transaction, so that they share its pages and its sync.
 
 use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Engine;
@@ -15,8 +14,9 @@ use crate::repository::{Access, Commit, WritePlan, WriteTx};
 use crate::rules::Tx;
 use crate::sync::lock;
 
-/// How long a leader waits for one more of the callers that it expects. Less than any sync.
-const LINGER: Duration = Duration::from_micros(40);
+/// How long a leader waits for one more of the callers that it expects. That is about what the
+/// fastest sync takes.
+pub const LINGER: Duration = Duration::from_micros(70);
 
 /// How a shared commit is tried while it meets other writers. After these, each job runs alone.
 const ESCALATION: [Access; 3] = [Access::Optimistic, Access::Optimistic, Access::Locking];
@@ -29,7 +29,8 @@ enum BatchOutcome {
     SpoiledBy(usize),
 }
 
-/// The right to write. Dropping it passes it on, and wakes the callers that were served.
+/// The right to write. Dropping it passes it on, and wakes the callers that were served or
+/// lines them up for a sync.
 pub struct Lead<'a> {
     engine: &'a Engine,
     /// The leader, if it runs alone.
@@ -39,12 +40,25 @@ pub struct Lead<'a> {
     /// The callers that have no outcome yet. Those that are left at the end go back into the queue.
     members: Vec<Arc<Caller>>,
     served: Vec<Arc<Caller>>,
+    /// The callers whose jobs are committed, and that still need a sync.
+    unsynced: Vec<Arc<Caller>>,
+    /// Whether this is a thread of the engine's.
+    stands_in: bool,
 }
 
 impl<'a> Lead<'a> {
     pub fn new(engine: &'a Engine, leader: &Arc<Caller>, local: Option<&'a dyn Job>) -> Self {
         let alone = leader.request.is_alone().then(|| leader.clone());
-        Self { engine, alone, local, members: vec![leader.clone()], served: Vec::new() }
+        let stands_in = leader.thread.is_none();
+        Self {
+            engine,
+            alone,
+            local,
+            members: vec![leader.clone()],
+            served: Vec::new(),
+            unsynced: Vec::new(),
+            stands_in,
+        }
     }
 
     /// Uses the lead for something other than a transaction.
@@ -80,6 +94,12 @@ impl<'a> Lead<'a> {
                 Err(Error::Busy) => {
                     return self.finish(|_, caller| caller.deadline <= Instant::now(), &Err(Error::Busy));
                 }
+                Ok(BatchOutcome::Changed) if self.engine.syncs.is_some() => {
+                    let earlier = self.served.len();
+                    self.finish(|_, _| true, &Ok(()));
+                    let is_durable = |caller: &mut Arc<Caller>| caller.request.commit == Commit::Durable;
+                    self.unsynced.extend(self.served.extract_if(earlier.., is_durable));
+                }
                 ended => self.finish(|_, _| true, &ended.map(drop)),
             }
         }
@@ -87,8 +107,9 @@ impl<'a> Lead<'a> {
     }
 
     fn plan(&self, conflicts: usize) -> Option<WritePlan> {
+        let commit = self.members.iter().map(|caller| caller.request.commit).max()?;
         Some(WritePlan {
-            commit: self.members.iter().map(|caller| caller.request.commit).max()?,
+            commit: if self.engine.syncs.is_some() { Commit::Lazy } else { commit },
             deadline: self.members.iter().map(|caller| caller.deadline).min()?,
             access: if self.alone.is_some() { Access::Alone } else { *ESCALATION.get(conflicts)? },
         })
@@ -115,19 +136,17 @@ impl<'a> Lead<'a> {
     }
 
     /// Takes in late arrivals. Callers woken after the last commit are probably on their way back,
-    /// and it is cheaper to wait a moment for them than to sync again.
+    /// and it is cheaper to wait a moment for them than to commit again.
     fn gather(&mut self, commit: Commit) -> bool {
-        let (before, mut deadline) = (self.members.len(), None);
-        loop {
-            let expects_more = self.admit(commit) && (commit == Commit::Durable || self.engine.limits.writers > 1);
-            if self.members.len() > before {
-                return true;
-            }
-            if !expects_more || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LINGER) {
-                return false;
-            }
-            thread::yield_now();
+        let (engine, before) = (self.engine, self.members.len());
+        // Where the sync comes afterwards, any commit can serve those who need one.
+        let commit = if engine.syncs.is_some() { Commit::Durable } else { commit };
+        let lingers = commit == Commit::Durable || engine.limits.writers > 1;
+        let mut is_settled = || (!self.admit(commit) || !lingers || self.members.len() > before).then_some(());
+        if is_settled().or_else(|| engine.linger.until(is_settled)).is_none() {
+            lock(&engine.queue).expect_nobody();
         }
+        self.members.len() > before
     }
 
     /// Nobody joins while a hand-out whose caller has gone is under way, or they would find its
@@ -153,11 +172,16 @@ impl<'a> Lead<'a> {
 
 impl Drop for Lead<'_> {
     fn drop(&mut self) {
-        let leaders = lock(&self.engine.queue).end(self.alone.as_ref(), self.served.len(), take(&mut self.members));
-        leaders.into_iter().for_each(|leader| self.engine.appoint(leader));
-        let (blocked, tasks) = take(&mut self.served).into_iter().partition(|caller| caller.thread.is_some());
-        wake_all(blocked);
-        self.engine.answer_tasks(tasks);
+        let engine = self.engine;
+        let syncer = engine.syncs.as_ref().and_then(|syncs| syncs.join(take(&mut self.unsynced)));
+        let leaders = lock(&engine.queue).end(self.alone.as_ref(), take(&mut self.members));
+        leaders.into_iter().for_each(|leader| engine.appoint(leader, Status::Leading));
+        engine.answer(take(&mut self.served));
+        match syncer {
+            Some(_) if self.stands_in => engine.sync_all(),
+            Some(syncer) => engine.appoint(syncer, Status::Syncing),
+            None => {}
+        }
     }
 }
 

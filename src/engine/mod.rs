@@ -9,6 +9,7 @@ mod group_commit;
 mod hints;
 mod listeners;
 mod op;
+mod sync_queue;
 #[cfg(all(test, feature = "testing"))]
 mod tests;
 #[cfg(feature = "tokio")]
@@ -31,6 +32,7 @@ pub use self::listeners::ListenerId;
 use self::listeners::Listeners;
 use self::op::Request;
 pub use self::op::{Op, Rule};
+use self::sync_queue::SyncQueue;
 pub use self::wait::Wait;
 use self::waiters::Waiters;
 pub use self::waiters::Want;
@@ -39,11 +41,15 @@ use crate::error::{Error, Result};
 use crate::model::{Clock, ContextId, Contexts};
 use crate::repository::{Commit, Limits, MessageQueueRepository, Millis, Topic};
 use crate::rules::{Effects, Halt, Step, Tx};
+use crate::spin::Spin;
 use crate::sync::lock;
 use crate::sys::fork::Process;
 
 /// How long background work waits for other writers, so that closing the queue never waits long for it.
 const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How long a caller in the queue stays awake. That covers a commit and a fast sync.
+const SPIN: Duration = Duration::from_micros(500);
 
 pub struct Engine {
     pub repository: Box<dyn MessageQueueRepository>,
@@ -54,6 +60,11 @@ pub struct Engine {
     limits: Limits,
     clock: Arc<dyn Clock>,
     queue: Mutex<WriteQueue>,
+    syncs: Option<SyncQueue>,
+    /// Where callers wait to be served.
+    spin: Spin,
+    /// Where a leader waits for more callers.
+    linger: Spin,
     deferred: DeferredReleases,
     /// How many hand-outs are under way although their callers have gone.
     abandoned: AtomicUsize,
@@ -81,7 +92,10 @@ impl Engine {
     pub fn new(repository: Box<dyn MessageQueueRepository>, clock: Arc<dyn Clock>) -> Arc<Self> {
         let limits = repository.limits();
         Arc::new_cyclic(|this| Self {
+            syncs: repository.syncer().map(SyncQueue::new),
             repository,
+            linger: Spin::for_up_to(group_commit::LINGER),
+            spin: Spin::for_up_to(SPIN),
             listeners: Arc::default(),
             hints: hints::Hints::default(),
             process: Process::current(),
@@ -197,6 +211,7 @@ impl Engine {
         loop {
             match self.wait_in_queue(&caller) {
                 Status::Leading => Lead::new(self, &caller, Some(&*call)).commit(),
+                Status::Syncing => self.sync_once(),
                 Status::Waiting => break call.finish(self, Err(Error::Busy)),
                 Status::Done => break,
             }
@@ -207,7 +222,7 @@ impl Engine {
         if owed.iter().any(|release| Instant::now() >= deadline || release.make(self, deadline).is_err()) {
             self.deferred.start(self);
         }
-        call::conclude(outcome)
+        call::conclude(outcome).and_then(|value| caller.synced().map(|()| value))
     }
 
     /// Runs `work` while none of this manager's other callers writes.
@@ -230,13 +245,15 @@ impl Engine {
     ) -> Arc<Caller> {
         let caller = Arc::new(Caller { job, request, deadline, thread, state: Mutex::default() });
         if lock(&self.queue).push(&caller) {
-            self.appoint(caller.clone());
+            self.appoint(caller.clone(), Status::Leading);
         }
         caller
     }
 
-    /// Blocks until a caller is to lead or has been served. It gives `Waiting` if its time ran out first.
+    /// Blocks until a caller is to lead or sync, or has been served. It gives `Waiting` if its time ran out first.
     fn wait_in_queue(&self, caller: &Arc<Caller>) -> Status {
+        let is_called = || (lock(&caller.state).status != Status::Waiting).then_some(());
+        is_called().or_else(|| self.spin.until(is_called));
         loop {
             let status = take(&mut lock(&caller.state).status);
             match (status, caller.deadline.checked_duration_since(Instant::now())) {
@@ -253,13 +270,23 @@ impl Engine {
         }
     }
 
-    /// Has a caller lead the next commit.
-    fn appoint(&self, leader: Arc<Caller>) {
+    /// Has a caller lead the next commit, or the next sync.
+    fn appoint(&self, caller: Arc<Caller>, to: Status) {
         #[cfg(feature = "tokio")]
-        if leader.thread.is_none() {
-            return self.lead_for_task(leader);
+        if caller.thread.is_none() {
+            return self.stand_in(caller, to);
         }
-        leader.wake(Status::Leading);
+        caller.wake(to);
+    }
+
+    /// Wakes callers whose calls are complete.
+    fn answer(&self, served: Vec<Arc<Caller>>) {
+        if !served.is_empty() {
+            lock(&self.queue).expect(served.len());
+            let (blocked, tasks) = served.into_iter().partition(|caller| caller.thread.is_some());
+            group_commit::wake_all(blocked);
+            self.answer_tasks(tasks);
+        }
     }
 
     #[cfg(not(feature = "tokio"))]

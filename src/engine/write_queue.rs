@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use super::call::SharedJob;
 use super::op::Request;
+use crate::error::{Error, Result};
 use crate::repository::Commit;
 use crate::sync::lock;
 
@@ -35,6 +36,8 @@ pub struct CallerState {
     pub waker: Option<Waker>,
     /// The blocked callers that this one is to wake once it is woken.
     pub others: Vec<Arc<Caller>>,
+    /// Why its commit, although it was made, may not last.
+    pub sync_error: Option<Error>,
 }
 
 #[derive(Clone, Copy, PartialEq, Default)]
@@ -42,10 +45,16 @@ pub enum Status {
     #[default]
     Waiting,
     Leading,
+    Syncing,
     Done,
 }
 
 impl Caller {
+    /// Fails if the sync after its commit did.
+    pub fn synced(&self) -> Result<()> {
+        lock(&self.state).sync_error.take().map_or(Ok(()), Err)
+    }
+
     pub fn wake(&self, status: Status) {
         let mut state = lock(&self.state);
         state.status = status;
@@ -62,13 +71,13 @@ pub struct WriteQueue {
     is_sharing: bool,
     /// The callers that are running alone.
     alone: Vec<Arc<Caller>>,
-    /// How many callers were about when the last shared commit ended.
-    crowd: usize,
+    /// How many callers have just been answered, and are probably on their way back.
+    returning: usize,
 }
 
 impl WriteQueue {
     pub fn new(writers: usize) -> Self {
-        Self { writers: writers.max(1), waiting: VecDeque::new(), is_sharing: false, alone: Vec::new(), crowd: 0 }
+        Self { writers: writers.max(1), waiting: VecDeque::new(), is_sharing: false, alone: Vec::new(), returning: 0 }
     }
 
     /// Whether a caller would only wait for a lock that one of this process's own writes has.
@@ -100,9 +109,20 @@ impl WriteQueue {
 
     /// Adds a caller, unless it may lead at once, which this then says.
     pub fn push(&mut self, caller: &Arc<Caller>) -> bool {
+        self.returning = self.returning.saturating_sub(1);
         let leads = self.try_lead(caller);
         self.waiting.extend((!leads).then(|| caller.clone()));
         leads
+    }
+
+    /// Notes that callers have been answered.
+    pub fn expect(&mut self, callers: usize) {
+        self.returning += callers;
+    }
+
+    /// Notes that those who were expected have not come.
+    pub fn expect_nobody(&mut self) {
+        self.returning = 0;
     }
 
     /// Takes a caller out of the queue. False if it is already part of a commit.
@@ -124,15 +144,15 @@ impl WriteQueue {
                 at += 1;
             }
         }
-        self.waiting.is_empty() && members.len() < self.crowd.min(MOST_MEMBERS)
+        self.waiting.is_empty() && members.len() < MOST_MEMBERS && self.returning > 0
     }
 
-    /// Ends the write of a caller that led `alone`, or else the shared one, which had `members`.
+    /// Ends the write of a caller that led `alone`, or else the shared one.
     /// Puts `retries` back at the front, and gives the callers that lead next.
-    pub fn end(&mut self, alone: Option<&Arc<Caller>>, members: usize, retries: Vec<Arc<Caller>>) -> Vec<Arc<Caller>> {
+    pub fn end(&mut self, alone: Option<&Arc<Caller>>, retries: Vec<Arc<Caller>>) -> Vec<Arc<Caller>> {
         match alone {
             Some(leader) => self.alone.retain(|other| !Arc::ptr_eq(other, leader)),
-            None => (self.is_sharing, self.crowd) = (false, members + self.waiting.len()),
+            None => self.is_sharing = false,
         }
         retries.into_iter().rev().for_each(|caller| self.waiting.push_front(caller));
         let (mut leaders, mut at) = (Vec::new(), 0);

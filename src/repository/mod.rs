@@ -40,6 +40,12 @@ pub trait MessageQueueRepository: Send + Sync + 'static {
     /// is tried again with a stricter [`Access`].
     fn write(&self, plan: &WritePlan, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()>;
 
+    /// Gives a way to make [lazy](Commit::Lazy) commits durable afterwards, if there is one. The manager
+    /// then asks only for lazy commits, and the next write can begin while it syncs the last.
+    fn syncer(&self) -> Option<Syncer> {
+        None
+    }
+
     /// How long a call may wait, and how many writes may run at once.
     fn limits(&self) -> Limits {
         Limits::default()
@@ -88,6 +94,9 @@ pub enum Topic {
 
 /// Takes a context that changed, or `None` if any may have.
 pub type Waker = Arc<dyn Fn(Option<&ContextId>) + Send + Sync>;
+
+/// Makes durable all that was committed before it is called. Once it has failed, so must every write.
+pub type Syncer = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
 /// See [`MessageQueueRepository::limits`].
 #[derive(Debug, Clone, Copy)]

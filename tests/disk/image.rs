@@ -12,12 +12,14 @@ const SECTOR: usize = 512;
 #[derive(Default)]
 struct File {
     synced: Vec<u8>,
-    unsynced: Vec<Step>,
+    /// With the number of each step.
+    unsynced: Vec<(usize, Step)>,
 }
 
 /// A disk, and what had been confirmed to callers, as of the steps replayed so far.
 #[derive(Default)]
 pub struct Image {
+    steps: usize,
     files: Vec<File>,
     /// The file that each name leads to, and the one that it led to at the folder's last sync.
     names: BTreeMap<String, usize>,
@@ -29,11 +31,14 @@ pub struct Image {
 
 impl Image {
     pub fn replay(&mut self, step: &Step) {
+        self.steps += 1;
+        let number = self.steps;
         match step {
-            Step::Write(name, ..) | Step::Truncate(name, _) => self.file(name).unsynced.push(step.clone()),
-            Step::Sync(name) => {
+            Step::Write(name, ..) | Step::Truncate(name, _) => self.file(name).unsynced.push((number, step.clone())),
+            Step::Sync(name, covers) => {
                 let File { synced, unsynced } = self.file(name);
-                unsynced.drain(..).for_each(|step| apply(synced, &step, || Fate::Written));
+                let covered = unsynced.extract_if(.., |(number, _)| *number <= *covers);
+                covered.for_each(|(_, step)| apply(synced, &step, || Fate::Written));
             }
             Step::FailedSync(name) => self.file(name).unsynced.clear(),
             Step::Unlink(name) => drop(self.names.remove(name)),
@@ -66,7 +71,7 @@ impl Image {
                 (false, 0) => Fate::Torn(random.usize(..SECTOR)),
                 (false, _) => Fate::Lost,
             };
-            file.unsynced.iter().for_each(|step| apply(&mut bytes, step, &mut fate));
+            file.unsynced.iter().for_each(|(_, step)| apply(&mut bytes, step, &mut fate));
             std::fs::write(folder.path().join(name), bytes).unwrap();
         }
         folder

@@ -7,5 +7,6 @@ mod common;
 mod failures;
 mod image;
 mod power_cuts;
+mod shared_syncs;
 mod shim;
 mod workload;

@@ -40,7 +40,7 @@ fn record(durability: Durability, random: &mut Rng) -> Vec<Step> {
 fn cut_at_every_sync(durability: Durability, seed: u64) -> Result<usize, String> {
     let (mut random, mut image, mut cuts) = (Rng::with_seed(seed), Image::default(), 0);
     for step in record(durability, &mut random).iter().chain([&Step::SyncFolder]) {
-        if let Step::Sync(_) | Step::SyncFolder = step {
+        if let Step::Sync(..) | Step::SyncFolder = step {
             cuts += 1;
             if let Some(broken) = broken_promise(&image.cut(&mut random).path().join("agent.db"), &image) {
                 return Err(format!("seed {seed}, cut {cuts}: {broken}"));
@@ -89,11 +89,10 @@ fn finding_nothing_and_claiming_take_no_sync() {
     let (disk, main) = (Disk::new(), ContextId::new("main").unwrap());
     let (queue, filter) = (open(&disk.file(), Durability::PowerSafe).unwrap(), midturn::Filter::context(&main));
     queue.enqueue(QueuedInput::builder(&main, "a").build().unwrap()).unwrap();
-    let syncs = || disk.state().steps.iter().filter(|step| matches!(step, Step::Sync(_))).count();
-    let before = syncs();
+    let before = disk.syncs();
     let claim = queue.claim(&filter, midturn::Priority::Next).unwrap();
     assert!(queue.dequeue(&filter).unwrap().is_none());
-    assert_eq!(syncs(), before);
+    assert_eq!(disk.syncs(), before);
     claim.ack().unwrap();
-    assert_eq!(syncs(), before + 1);
+    assert_eq!(disk.syncs(), before + 1);
 }

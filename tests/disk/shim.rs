@@ -14,7 +14,8 @@ pub enum Step {
     Write(String, usize, Vec<u8>),
     Truncate(String, usize),
     Unlink(String),
-    Sync(String),
+    /// It ended here, and covers only this many steps: those from before it began.
+    Sync(String, usize),
     /// The writes that it should have flushed are lost, as they are on Linux.
     FailedSync(String),
     SyncFolder,
@@ -33,18 +34,22 @@ pub struct State {
     pub calls: u64,
     /// The number of the call that fails, and its errno. After `ENOSPC`, every write fails.
     pub fault: Option<(u64, c_int)>,
+    pub next_sync_to_end_fails: bool,
 }
 
 pub struct Disk {
     folder: tempfile::TempDir,
     state: Mutex<State>,
+    /// No sync ends while this is locked.
+    pub gate: Mutex<()>,
 }
 
 static DISKS: Mutex<Vec<(PathBuf, Weak<Disk>)>> = Mutex::new(Vec::new());
 
 impl Disk {
     pub fn new() -> Arc<Self> {
-        let disk = Arc::new(Self { folder: tempfile::tempdir().unwrap(), state: Mutex::default() });
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Arc::new(Self { folder, state: Mutex::default(), gate: Mutex::default() });
         let mut disks = DISKS.lock().unwrap();
         disks.retain(|(_, disk)| disk.strong_count() > 0);
         disks.push((disk.folder.path().canonicalize().unwrap(), Arc::downgrade(&disk)));
@@ -53,6 +58,11 @@ impl Disk {
 
     pub fn file(&self) -> PathBuf {
         self.folder.path().join("agent.db")
+    }
+
+    /// How many syncs of a file have ended.
+    pub fn syncs(&self) -> usize {
+        self.state().steps.iter().filter(|step| matches!(step, Step::Sync(..))).count()
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -72,23 +82,35 @@ fn intercept(path: &Path, describe: impl FnOnce(String) -> Step, call: impl FnOn
     };
 
     let (mut state, step) = (disk.state(), describe(name));
-    if matches!(step, Step::Write(..) | Step::Sync(_)) {
+    if matches!(step, Step::Write(..) | Step::Sync(..)) {
         state.calls += 1;
         let stays_full = |errno| errno == libc::ENOSPC && matches!(step, Step::Write(..));
         if let Some((_, errno)) =
             state.fault.filter(|&(at, errno)| state.calls == at || (state.calls > at && stays_full(errno)))
         {
-            if let Step::Sync(name) = step {
+            if let Step::Sync(name, _) = step {
                 state.steps.push(Step::FailedSync(name));
             }
-            // SAFETY: the pointer is to this thread's errno.
-            unsafe { *libc::__errno_location() = errno };
-            return -1;
+            return fail(errno);
         }
+    }
+    if let Step::Sync(name, _) = step {
+        let step = Step::Sync(name, state.steps.len());
+        drop(state);
+        drop(disk.gate.lock());
+        let result = if std::mem::take(&mut disk.state().next_sync_to_end_fails) { fail(libc::EIO) } else { call() };
+        disk.state().steps.extend((result >= 0).then_some(step));
+        return result;
     }
     let result = call();
     state.steps.extend((result >= 0).then_some(step));
     result
+}
+
+fn fail(errno: c_int) -> libc::c_long {
+    // SAFETY: the pointer is to this thread's errno.
+    unsafe { *libc::__errno_location() = errno };
+    -1
 }
 
 fn path_of(fd: c_int) -> PathBuf {
@@ -123,7 +145,7 @@ unsafe extern "C" fn unlink(path: *const c_char) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fsync(fd: c_int) -> c_int {
-    let describe = |name: String| if name.is_empty() { Step::SyncFolder } else { Step::Sync(name) };
+    let describe = |name: String| if name.is_empty() { Step::SyncFolder } else { Step::Sync(name, 0) };
     intercept(&path_of(fd), describe, || unsafe { libc::syscall(libc::SYS_fsync, fd) }) as c_int
 }
 

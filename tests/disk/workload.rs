@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use midturn::rusqlite::Connection;
 use midturn::{
-    Admission, Claim, ContextId, Contexts, Durability, EventCursor, Filter, InputBuilder, MessageQueueManager,
-    Priority, QueuedInput, Result, SqliteRepository, State, Uuid,
+    Admission, Claim, ContextId, Contexts, Durability, Edit, Error, EventCursor, Filter, InputBuilder,
+    MessageQueueManager, Position, Priority, QueuedInput, Result, SqliteRepository, State, Uuid,
 };
 
 use crate::common::{assert_logged_once, events_after};
@@ -52,12 +53,14 @@ impl Agent<'_> {
         let inputs = vec![self.input(&context)?, self.input(&context)?];
         let uuids: Vec<_> = inputs.iter().map(QueuedInput::uuid).collect();
         let stored = |count: usize| self.disk.state().steps.extend(uuids[..count].iter().copied().map(Step::Stored));
-        match self.random.u8(..20) {
+        match self.random.u8(..22) {
             0 => self.queue.reap().map(drop),
             1..4 => self.queue.enqueue_all(inputs).map(|_| stored(2)),
             4..10 => self.queue.enqueue(inputs[0].clone()).map(|_| stored(1)),
-            10..12 => self.queue.claim(&Filter::context(&context), Priority::Next)?.release(),
-            12..17 => self.save(self.queue.claim(&Filter::context(&context).limit(2), Priority::Next)?),
+            10 => self.move_to_front(&context),
+            11 => self.report(&context, inputs[0].clone()),
+            12..14 => self.queue.claim(&Filter::context(&context), Priority::Next)?.release(),
+            14..19 => self.save(self.queue.claim(&Filter::context(&context).limit(2), Priority::Next)?),
             _ => {
                 let Admission::Engaged(turn) = self.queue.submit(inputs[0].clone()).inspect(|_| stored(1))? else {
                     return Ok(());
@@ -66,6 +69,27 @@ impl Agent<'_> {
                 turn.finish()?.map_or(Ok(()), |next| next.suspend(None))
             }
         }
+    }
+
+    fn move_to_front(&self, context: &ContextId) -> Result<()> {
+        let waiting = self.queue.list_by_max_priority(&Filter::context(context), Priority::Next)?;
+        let Some(last) = waiting.iter().rfind(|input| input.due_at().is_none()) else { return Ok(()) };
+        match self.queue.edit(last.uuid(), Edit::new().move_to(Position::Front)) {
+            Err(Error::WrongState { .. }) => Ok(()),
+            moved => moved.map(drop),
+        }
+    }
+
+    /// A turn of the sub-agent acks its seed, reports and finishes, all in one commit.
+    fn report(&self, context: &ContextId, report: QueuedInput) -> Result<()> {
+        let is_sub_agent = context.as_str() == "sub";
+        let next = if is_sub_agent { self.queue.next_turn(context, Duration::ZERO)? } else { None };
+        let Some(turn) = next else { return Ok(()) };
+        let (seed, stored) = (turn.take_seed(), Step::Stored(report.uuid()));
+        let acked = Vec::from_iter(seed.inputs().iter().map(|input| Step::Acked(input.uuid())));
+        turn.transaction().ack(seed).enqueue(report).finish().commit()?;
+        self.disk.state().steps.extend(acked.into_iter().chain([stored]));
+        Ok(())
     }
 
     /// Half of the acks write a transcript, and the rest can share a commit.

@@ -23,7 +23,7 @@ pub fn compact(writer: &mut Writer, owners: &Owners, deadline: Option<Instant>) 
         return Ok(false);
     }
     let mut has_more = false;
-    let vacuumed = writer.locked(false, deadline.unwrap_or_else(Instant::now), |writer| {
+    let vacuumed = writer.locked(deadline.unwrap_or_else(Instant::now), |writer| {
         let connection = &writer.connection;
         let free_pages = || pragma::<u32>(connection, "freelist_count");
         let before = free_pages()?;

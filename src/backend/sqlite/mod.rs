@@ -15,6 +15,7 @@ mod stat;
 mod tables;
 mod turnstile;
 mod wal;
+mod wal_sync;
 mod writer;
 mod xattr;
 
@@ -30,9 +31,10 @@ use self::files::Files;
 use self::notify::Subscription;
 use self::owners::Owners;
 use self::sql::{roll_back, run};
+use self::wal_sync::WalSync;
 use self::writer::Writer;
 use crate::error::{Error, Result};
-use crate::repository::{Limits, MessageQueueRepository, ReadTx, Topic, Waker, WritePlan, WriteTx};
+use crate::repository::{Commit, Limits, MessageQueueRepository, ReadTx, Syncer, Topic, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 use crate::sys::fork::Process;
 
@@ -91,6 +93,7 @@ impl SqliteOptions {
         let open = Open {
             subscriptions: Mutex::default(),
             readers: Readers::new(&files.database, self.busy_timeout)?,
+            sync: (self.durability == Durability::PowerSafe).then(|| writer.wal.sync.clone()),
             writer: Mutex::new(writer),
             owners: Owners::new(files.clone()),
             files,
@@ -117,6 +120,8 @@ struct Open {
     // Dropped in this order, so that the writer closes last and checkpoints.
     subscriptions: Mutex<Vec<Subscription>>,
     readers: Readers,
+    /// `None` if commits need no sync.
+    sync: Option<Arc<WalSync>>,
     writer: Mutex<Writer>,
     owners: Owners,
     files: Arc<Files>,
@@ -184,7 +189,13 @@ impl MessageQueueRepository for SqliteRepository {
 
     fn write(&self, plan: &WritePlan, work: &mut dyn FnMut(&mut dyn WriteTx) -> bool) -> Result<()> {
         let open = self.opened_here()?;
-        open.writer(plan.deadline)?.transact(plan, &open.owners, work)
+        let has_committed = open.writer(plan.deadline)?.transact(plan.deadline, &open.owners, work)?;
+        open.sync.iter().filter(|_| has_committed && plan.commit == Commit::Durable).try_for_each(|wal| wal.sync())
+    }
+
+    fn syncer(&self) -> Option<Syncer> {
+        let wal = self.opened_here().ok()?.sync.clone()?;
+        Some(Box::new(move || wal.sync()))
     }
 
     fn limits(&self) -> Limits {

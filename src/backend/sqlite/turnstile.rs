@@ -11,20 +11,29 @@ use std::time::{Duration, Instant};
 
 use super::files::Files;
 use crate::error::{Error, Result};
+use crate::spin::Spin;
 use crate::sync::lock;
 use crate::sys::fork::Unshared;
 
 /// How long a writer may go on committing before it looks whether others wait.
 const SLICE: Duration = Duration::from_millis(1);
 
+/// How long a writer keeps trying before it sleeps. That covers several commits of another process.
+const SPIN: Duration = Duration::from_micros(300);
+
 pub struct Turnstile {
     waiting: Unshared<File>,
     slice_began: Mutex<Option<Instant>>,
+    spin: Spin,
 }
 
 impl Turnstile {
     pub fn open(files: &Files) -> Result<Self> {
-        Ok(Self { waiting: files.open_in_folder("waiting")?, slice_began: Mutex::new(None) })
+        Ok(Self {
+            waiting: files.open_in_folder("waiting")?,
+            slice_began: Mutex::new(None),
+            spin: Spin::for_up_to(SPIN),
+        })
     }
 
     /// Calls `try_lock` until it is not busy, or `deadline` has passed.
@@ -34,11 +43,11 @@ impl Turnstile {
             let is_alone = self.waiting.try_lock().is_ok() && self.waiting.unlock().is_ok();
             *slice_began = is_alone.then(Instant::now);
         }
-        if slice_began.is_some() {
-            match try_lock() {
-                Err(Error::Busy) => {}
-                done => return done,
-            }
+        let mut unless_busy = || Some(try_lock()).filter(|result| !matches!(result, Err(Error::Busy)));
+        if slice_began.is_some()
+            && let Some(done) = unless_busy().or_else(|| self.spin.until(&mut unless_busy))
+        {
+            return done;
         }
         let (started, mut is_waiting) = (Instant::now(), false);
         let result = loop {

@@ -6,12 +6,15 @@
 //! last close excludes every other connection.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, InterruptHandle};
 
 use super::connect::pragma;
 use super::errors::translate;
+use super::files::Files;
+use super::wal_sync::WalSync;
 use crate::error::{Cause, Error, Result};
 use crate::sys::wal_hook;
 
@@ -22,6 +25,7 @@ const CHECKPOINT_BYTES: i32 = 2 << 20;
 pub const PATIENCE: Duration = Duration::from_millis(10);
 
 pub struct Wal {
+    pub sync: Arc<WalSync>,
     /// Its length in pages after this connection's last commit.
     pages: i32,
     /// That length when it was last looked at.
@@ -36,12 +40,13 @@ pub struct Wal {
 
 impl Wal {
     /// Replaces the connection's automatic checkpoints.
-    pub fn take_over(connection: &Connection) -> Result<Self> {
+    pub fn take_over(connection: &Connection, files: &Files) -> Result<Self> {
         pragma::<i64>(connection, &format!("journal_size_limit = {}", 4 * CHECKPOINT_BYTES))?;
         // Other connections checkpoint by themselves at 1,000 pages, and not under the write lock.
         let step = (CHECKPOINT_BYTES / pragma::<i32>(connection, "page_size")?).min(900);
         wal_hook::install(connection);
-        Ok(Self { pages: 0, seen: 0, step, due_at: step, needs_stamp: true, truncated: Instant::now() })
+        let sync = Arc::new(WalSync::open(files)?);
+        Ok(Self { sync, pages: 0, seen: 0, step, due_at: step, needs_stamp: true, truncated: Instant::now() })
     }
 
     /// Commits the open transaction, and notes how long that made the WAL.
@@ -76,7 +81,7 @@ impl Wal {
     pub fn restart(&mut self, connection: &mut Connection, deadline: Instant) -> Result<()> {
         // After a huge transaction, its own caller pays for giving the space back, not the next.
         let mode = if self.seen > 8 * self.step { "TRUNCATE" } else { "RESTART" };
-        if checkpoint(connection, mode, deadline)? {
+        if self.sync.around(|| checkpoint(connection, mode, deadline))? {
             (self.seen, self.needs_stamp, self.due_at) = (0, true, self.step);
         } else {
             // A reader that outlasts this is tried again later, not at every commit.
@@ -86,11 +91,13 @@ impl Wal {
     }
 
     /// Empties the WAL, and with it the last copy of erased text, unless another connection is in the way.
-    pub fn truncate(&mut self, connection: &mut Connection, deadline: Instant) -> Result<()> {
-        if checkpoint(connection, "TRUNCATE", deadline)? {
+    /// Says whether it did.
+    pub fn truncate(&mut self, connection: &mut Connection, deadline: Instant) -> Result<bool> {
+        let is_empty = self.sync.around(|| checkpoint(connection, "TRUNCATE", deadline))?;
+        if is_empty {
             (self.seen, self.needs_stamp, self.due_at, self.truncated) = (0, true, self.step, Instant::now());
         }
-        Ok(())
+        Ok(is_empty)
     }
 }
 

@@ -14,9 +14,9 @@ use super::sql::{roll_back, run};
 use super::tables::{self, Fence, Written};
 use super::turnstile::Turnstile;
 use super::wal::{self, Wal};
-use super::{Durability, SqliteOptions, maintain};
+use super::{SqliteOptions, maintain};
 use crate::error::{Error, Result};
-use crate::repository::{Commit, Topic, WritePlan, WriteTx};
+use crate::repository::{Topic, WriteTx};
 
 pub struct Writer {
     pub connection: Connection,
@@ -27,8 +27,6 @@ pub struct Writer {
     bell: Bell,
     log_bell: Bell,
     turnstile: Arc<Turnstile>,
-    /// Whether the connection is set to sync its commits.
-    syncs: bool,
     /// How long the files were at the last write.
     pub lengths: Lengths,
     /// Why no write can be trusted until the file is reopened.
@@ -38,15 +36,15 @@ pub struct Writer {
 impl Writer {
     pub fn new(connection: Connection, files: Arc<Files>, options: SqliteOptions) -> Result<Self> {
         connection.busy_timeout(Duration::ZERO).map_err(translate)?;
-        connection.execute_batch("PRAGMA cache_size = -2048").map_err(translate)?;
+        // In WAL mode, NORMAL still syncs around checkpoints, so a power cut damages nothing.
+        connection.execute_batch("PRAGMA cache_size = -2048; PRAGMA synchronous = NORMAL").map_err(translate)?;
         Ok(Self {
-            wal: Wal::take_over(&connection)?,
+            wal: Wal::take_over(&connection, &files)?,
             fence: Fence::default(),
             bell: Bell::open(&files, Topic::Contexts)?,
             log_bell: Bell::open(&files, Topic::Log)?,
             turnstile: Arc::new(Turnstile::open(&files)?),
             lengths: files.check()?,
-            syncs: true,
             broken: None,
             connection,
             files,
@@ -54,16 +52,16 @@ impl Writer {
         })
     }
 
+    /// Says whether it committed. The commit is not yet synced.
     pub fn transact(
         &mut self,
-        plan: &WritePlan,
+        deadline: Instant,
         owners: &Owners,
         work: &mut dyn FnMut(&mut dyn WriteTx) -> bool,
-    ) -> Result<()> {
-        let syncs = plan.commit == Commit::Durable && self.options.durability == Durability::PowerSafe;
+    ) -> Result<bool> {
         let mut written = Written::RollBack;
-        self.locked(syncs, plan.deadline, |writer| {
-            written = tables::write(&mut writer.connection, &mut writer.fence, owners, syncs, work)?;
+        self.locked(deadline, |writer| {
+            written = tables::write(&mut writer.connection, &mut writer.fence, owners, work)?;
             Ok(written != Written::RollBack)
         })?;
         match written {
@@ -71,18 +69,13 @@ impl Writer {
             Written::Commit(Some(Topic::Log)) => self.log_bell.ring(),
             Written::Commit(None) | Written::RollBack => {}
         }
-        self.tend_wal(plan.deadline);
-        Ok(())
+        self.tend_wal(deadline);
+        Ok(written != Written::RollBack)
     }
 
     /// Runs `work` under the write lock, if it comes by `deadline`, and commits if it says so.
-    pub fn locked(
-        &mut self,
-        syncs: bool,
-        deadline: Instant,
-        work: impl FnOnce(&mut Self) -> Result<bool>,
-    ) -> Result<()> {
-        let begun = self.turnstile.clone().pass(deadline, || self.try_begin(syncs, deadline));
+    pub fn locked(&mut self, deadline: Instant, work: impl FnOnce(&mut Self) -> Result<bool>) -> Result<()> {
+        let begun = self.turnstile.clone().pass(deadline, || self.try_begin(deadline));
         let result = begun.and_then(|()| if work(self)? { self.wal.commit(&self.connection) } else { Ok(()) });
         let rolled_back = roll_back(&self.connection);
         self.remember(result.and(rolled_back))
@@ -113,7 +106,7 @@ impl Writer {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
-        let checked = self.files.check_before_write().and_then(|now| {
+        let checked = self.wal.sync.check().and_then(|()| self.files.check_before_write()).and_then(|now| {
             if now.database < self.lengths.database || now.wal < self.lengths.wal {
                 maintain::explain_shrinking(&self.connection, &self.files, deadline)?;
                 self.wal.needs_stamp = true;
@@ -124,17 +117,11 @@ impl Writer {
         self.remember(checked)
     }
 
-    fn try_begin(&mut self, syncs: bool, deadline: Instant) -> Result<()> {
+    fn try_begin(&mut self, deadline: Instant) -> Result<()> {
         self.check_files(deadline)?;
         if self.wal.needs_stamp {
             // SQLite raises the change counter only from a page 1 that it has read afresh.
             self.connection.execute_batch("PRAGMA shrink_memory").map_err(translate)?;
-        }
-        if self.syncs != syncs {
-            // In WAL mode, NORMAL still syncs around checkpoints, so a power cut damages nothing.
-            let sql = if syncs { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" };
-            self.connection.execute_batch(sql).map_err(translate)?;
-            self.syncs = syncs;
         }
         run(&self.connection, "BEGIN IMMEDIATE -- midturn", ()).map(drop)
     }
@@ -148,7 +135,7 @@ impl Drop for Writer {
             let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
         } else if self.files.was_renamed() && !matches!(self.broken, Some(Error::SyncFailed | Error::Corrupt(_))) {
             let deadline = Instant::now() + self.options.busy_timeout.min(Duration::from_secs(1));
-            if !matches!(wal::checkpoint(&mut self.connection, "TRUNCATE", deadline), Ok(true)) {
+            if !matches!(self.wal.truncate(&mut self.connection, deadline), Ok(true)) {
                 tracing::warn!(wal = %self.files.wal.display(), "the database was renamed, and still needs this WAL");
             }
         }

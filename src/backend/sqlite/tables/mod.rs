@@ -17,7 +17,6 @@ pub use self::check::check;
 pub use self::user_sql::Fence;
 use self::write::Writing;
 use super::owners::Owners;
-use super::sql::run;
 use crate::error::Result;
 use crate::repository::{ReadTx, Topic, WriteTx};
 
@@ -47,20 +46,9 @@ pub fn write(
     connection: &mut Connection,
     fence: &mut Fence,
     owners: &Owners,
-    syncs: bool,
     work: &mut dyn FnMut(&mut dyn WriteTx) -> bool,
 ) -> Result<Written> {
-    let changes = connection.total_changes();
     let connection = Writing { connection, fence, wakes: None };
     let mut transaction = Transaction { connection, owners, last_sequence: None };
-    if !work(&mut transaction) {
-        return Ok(Written::RollBack);
-    }
-    let connection = transaction.connection;
-    // A commit with no change does not sync, yet what it saw may be a dead process's last write,
-    // which never reached the disk.
-    if syncs && connection.total_changes() == changes {
-        run(&connection, "UPDATE midturn_settings SET syncs = syncs + 1", ())?;
-    }
-    Ok(Written::Commit(connection.wakes))
+    Ok(if work(&mut transaction) { Written::Commit(transaction.connection.wakes) } else { Written::RollBack })
 }

@@ -1,0 +1,69 @@
+//! Syncing the WAL outside the write lock.
+//!
+//! SQLite would sync each commit while it still has the lock. Here it commits without that, and the
+//! WAL is synced afterwards, so that other writers can go on and one sync covers all commits before it.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::disk;
+use super::errors::from_io;
+use super::files::Files;
+use crate::error::{Error, Result};
+use crate::sync::lock;
+
+pub struct WalSync {
+    /// It is open from the start, since Linux reports a lost write only to descriptors that were.
+    file: File,
+    /// The WAL's path, until its folder has been synced. Each sync holds this lock, because the system
+    /// may report a failure to only one of two that overlap.
+    unsynced_name: Mutex<Option<PathBuf>>,
+    has_failed: AtomicBool,
+}
+
+impl WalSync {
+    pub fn open(files: &Files) -> Result<Self> {
+        let file = disk::private().open(&files.wal).map_err(|error| from_io("open the WAL", error))?;
+        Ok(Self { file, unsynced_name: Mutex::new(Some(files.wal.clone())), has_failed: AtomicBool::new(false) })
+    }
+
+    /// Makes every commit so far durable, whichever process made it.
+    pub fn sync(&self) -> Result<()> {
+        let mut unsynced_name = lock(&self.unsynced_name);
+        self.check()?;
+        self.note(sync_data(&self.file).map_err(|_| Error::SyncFailed))?;
+        // Whoever created the WAL may not have lived to do this. As in SQLite, it may fail, since some
+        // file systems cannot sync a folder.
+        let _ = unsynced_name.take().map(|wal| disk::sync_folder_of(&wal));
+        Ok(())
+    }
+
+    /// Runs a checkpoint, in which SQLite syncs the WAL itself.
+    pub fn around<T>(&self, checkpoint: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _alone = lock(&self.unsynced_name);
+        self.check().and_then(|()| self.note(checkpoint()))
+    }
+
+    /// Fails once any sync has. A later one could succeed, although the system has dropped the data.
+    pub fn check(&self) -> Result<()> {
+        if self.has_failed.load(Ordering::SeqCst) { Err(Error::SyncFailed) } else { Ok(()) }
+    }
+
+    fn note<T>(&self, result: Result<T>) -> Result<T> {
+        self.has_failed.fetch_or(matches!(result, Err(Error::SyncFailed)), Ordering::SeqCst);
+        result
+    }
+}
+
+fn sync_data(file: &File) -> io::Result<()> {
+    let synced = file.sync_data();
+    // There that is `F_FULLFSYNC`, which not every file system has.
+    #[cfg(target_vendor = "apple")]
+    if let Err(Some(libc::ENOTSUP | libc::ENOTTY | libc::EINVAL)) = synced.as_ref().map_err(io::Error::raw_os_error) {
+        return Ok(rustix::fs::fsync(file)?);
+    }
+    synced
+}
