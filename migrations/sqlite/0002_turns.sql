@@ -52,7 +52,9 @@ ALTER TABLE midturn_inputs ADD COLUMN position INTEGER CHECK (position BETWEEN 0
 DROP INDEX IF EXISTS midturn_inputs_by_context;
 CREATE INDEX midturn_inputs_by_context ON midturn_inputs (
     context_id, state, priority, coalesce(position, 4611686018427387904 + due_at, sequence << 20));
--- A plain input costs these four nothing.
+-- A plain input costs these six nothing.
+CREATE INDEX midturn_urgent_inputs ON midturn_inputs (context_id) WHERE state = 'pending' AND priority = 0;
+CREATE INDEX midturn_dead_inputs ON midturn_inputs (sequence) WHERE state = 'dead';
 CREATE INDEX midturn_inputs_by_position ON midturn_inputs (position) WHERE position IS NOT NULL;
 CREATE INDEX midturn_inputs_by_due ON midturn_inputs (due_at) WHERE due_at IS NOT NULL AND position IS NULL;
 CREATE INDEX midturn_inputs_by_context_due ON midturn_inputs (context_id, due_at)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::{Change, Contexts, Edit, Error, Filter, Priority, Removal, Result, State, WaitReason};
+use crate::{Change, ContextId, Contexts, Edit, Error, Filter, Priority, Record, Removal, Result, State, WaitReason};
 
 pub fn an_edit_keeps_uuid_and_sequence(rig: &Rig) -> Result<()> {
     let uuids = rig.put("a? b")?;
@@ -173,5 +173,28 @@ pub fn one_context_has_stats_even_if_it_is_idle(rig: &Rig) -> Result<()> {
     assert_eq!(other.stats()?.contexts, [busy]);
     rig.queue.pause(Contexts::prefix("chat/")?)?;
     assert_eq!(other.context_stats(&id("chat/new"))?.wait_reason, Some(WaitReason::Paused));
+    Ok(())
+}
+
+/// A repository may search differently once history is long.
+pub fn history_is_found_behind_any_backlog(rig: &Rig) -> Result<()> {
+    let store =
+        |context, count| rig.queue.enqueue_all((0..count).map(|_| say(context, "a").build()).collect::<Result<_>>()?);
+    let mut expected = Vec::new();
+    for more_history in [0, 10_000] {
+        let after = store("waits", 100)?[0].sequence();
+        rig.queue.remove(rig.store(say("other", "cancelled"))?)?;
+        expected.extend(rig.put("dead")?);
+        rig.claim()?.abandon("no")?;
+        store("waits", 100)?;
+        expected.extend(rig.put("acked")?);
+        rig.claim()?.ack()?;
+        store("past", more_history)?;
+        rig.queue.clear(&ContextId::new("past")?)?;
+
+        let uuids = |records: Vec<Record>| Vec::from_iter(records.iter().map(|record| record.input.uuid()));
+        assert_eq!(uuids(rig.queue.history(Contexts::All, after, 3)?)[1..], expected[expected.len() - 2..]);
+        assert_eq!(uuids(rig.queue.history(Contexts::prefix("ma")?, 0, 5)?), expected);
+    }
     Ok(())
 }

@@ -96,6 +96,7 @@ macro_rules! __contract_cases {
             a_paused_context_accepts_input_and_hands_out_none
             a_drained_input_can_be_requeued
             history_pages_by_cursor
+            history_is_found_behind_any_backlog
             stats_count_states_and_contexts
             one_context_has_stats_even_if_it_is_idle
         ]

@@ -3,6 +3,7 @@
 mod changes;
 mod check;
 mod codec;
+mod history;
 mod log;
 mod read;
 pub mod schema;

@@ -3,13 +3,14 @@
 use rusqlite::{Connection, Params};
 
 use super::codec::{self, select_contexts, select_rows};
+use super::history;
 use crate::backend::sqlite::sql::{number, query};
 use crate::backend::{FEW_READY, position};
 use crate::error::Result;
 use crate::model::{Contexts, Priority, State};
 use crate::repository::{ContextRow, ContextScan, Lane, Rank, Row, Scan};
 
-// No index of inputs spans contexts, since it would cost every commit a page. One of two searches serves.
+// No index of all waiting inputs spans contexts, since it would cost every commit a page. One of two searches serves.
 
 /// In a long queue, the rows wanted are most of those that come next in the table, unless one was
 /// moved among them.
@@ -23,6 +24,10 @@ const NEARBY: &str = select_rows!(
     "(SELECT paused FROM midturn_context_state WHERE context_id = i.context_id) IS NULL) ",
     "ORDER BY sequence LIMIT ?7"
 );
+
+/// NOW input is rare, so this usually spares both searches for it.
+const ANY_URGENT: &str = "SELECT 1 FROM midturn_inputs INDEXED BY midturn_urgent_inputs \
+    WHERE state = 'pending' AND priority = 0 AND context_id >= ? AND context_id < CAST(? AS TEXT) LIMIT 1";
 
 /// Unless they are scheduled, the rows at one position are those that were moved there, and the one
 /// whose sequence it stands for.
@@ -70,14 +75,14 @@ macro_rules! in_context {
 }
 
 /// The ids in some contexts are those from `from` up to, and not including, `to`.
-struct Bounds<'a> {
-    from: &'a str,
+pub struct Bounds<'a> {
+    pub from: &'a str,
     /// It is not UTF-8, so it is bound as a blob and cast to text.
-    to: Vec<u8>,
+    pub to: Vec<u8>,
 }
 
 impl<'a> Bounds<'a> {
-    fn of(contexts: &'a Contexts) -> Self {
+    pub fn of(contexts: &'a Contexts) -> Self {
         // No UTF-8 text has the byte 0xFF, and no id has NUL.
         let last = if matches!(contexts, Contexts::One(_)) { 0 } else { 0xFF };
         Self { from: contexts.stem(), to: [contexts.stem().as_bytes(), &[last]].concat() }
@@ -88,7 +93,7 @@ fn at_most(limit: usize) -> i64 {
     i64::try_from(limit).unwrap_or(i64::MAX)
 }
 
-fn read_rows(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<Row>> {
+pub fn read_rows(connection: &Connection, sql: &str, params: impl Params) -> Result<Vec<Row>> {
     let mut last = None;
     query(connection, sql, params, |row| {
         let row = codec::row(row, last.as_ref())?;
@@ -119,26 +124,7 @@ pub fn rows(connection: &Connection, scan: Scan<'_>, limit: usize) -> Result<Vec
             rows.extend(tier.between(after.position.saturating_add(1), up_to, limit - rows.len() as i64)?);
             Ok(rows)
         }
-        Scan::History { contexts: Contexts::All, after } => read_rows(
-            connection,
-            select_rows!("WHERE sequence > ? AND state <> 'pending' AND state <> 'claimed' ORDER BY sequence LIMIT ?"),
-            (after as i64, limit),
-        ),
-        Scan::History { contexts, after } => {
-            let sql = select_rows!(
-                "WHERE sequence IN (SELECT sequence FROM midturn_context_state AS c CROSS JOIN ",
-                "midturn_inputs AS t INDEXED BY midturn_inputs_by_context ON t.context_id = c.context_id ",
-                "WHERE c.context_id >= ? AND c.context_id < CAST(? AS TEXT) ",
-                "AND state IN ('acked', 'cancelled', 'drained', 'expired', 'evicted', 'dead') ",
-                "AND priority IN (0, 1, 2) AND ",
-                position!(),
-                " > ? ORDER BY ",
-                position!(),
-                " LIMIT ?) ORDER BY sequence"
-            );
-            let ids = Bounds::of(contexts);
-            read_rows(connection, sql, (ids.from, &ids.to, Rank::position_of(after), limit))
-        }
+        Scan::History { contexts, after } => history::page(connection, contexts, after as i64, limit),
         Scan::Expiring(None, by) => read_rows(
             connection,
             select_rows!(
@@ -219,6 +205,10 @@ impl Tier<'_> {
             return read_rows(self.connection, in_one, (id.as_str(), state, priority, low, high, limit));
         }
         let (ids, mut rows) = (Bounds::of(self.contexts), Vec::new());
+        let is_urgent = (self.state, self.priority) == (State::Pending, Priority::Now);
+        if is_urgent && number(self.connection, ANY_URGENT, (ids.from, &ids.to))? == 0 {
+            return Ok(rows);
+        }
         for sql in in_many {
             if (rows.len() as i64) < limit {
                 let values = (ids.from, &ids.to, self.skip_paused, state, priority, low, limit, high);
