@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use midturn::{Contexts, Error, EventCursor, MessageQueueManager, Priority, Result, SqliteRepository};
 
-use crate::format::{format_1_file, format_1_server, holds_the_fixture, open_then};
+use crate::format_1::{format_1_file, format_1_server, holds_the_fixture, open_then};
 use crate::support::*;
 
 const VERSION: &str = "SELECT version FROM midturn_schema";

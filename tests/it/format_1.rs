@@ -1,4 +1,4 @@
-//! What each release stored must open, whole, in every later one. Never change a fixture.
+//! What 0.1 stored must open, whole, in every later release. Never change a fixture.
 
 use std::time::Duration;
 
