@@ -75,7 +75,10 @@ pub async fn edit(app: State<App>, chat: Query<Chat>, Path(uuid): Path<Uuid>, Js
 pub async fn cancel(app: State<App>, chat: Query<Chat>, Path(uuid): Path<Uuid>) -> Reply {
     check_owner(&app, &chat, uuid).await?;
     app.queue.remove(uuid).await?;
-    cancelled(app.queue.status(uuid).await?)
+    let record = app.queue.status(uuid).await?;
+    // If another request cancelled it a moment ago, this waits until that is synced.
+    app.queue.transaction().commit().await?;
+    cancelled(record)
 }
 
 /// Puts a message that the queue gave up back in line.

@@ -97,6 +97,8 @@ async fn state(app: &App, chat: &ContextId, after: &mut i64) -> Result<Value, Bo
     let stats = app.queue.context_stats(chat).await?;
     let messages = app.transcript.read(chat, *after).await?;
     *after = messages.last().map_or(*after, |message| message.id);
+    // A commit shows a moment before it is synced, and the page forgets a send once it sees it here.
+    app.queue.transaction().commit().await?;
 
     Ok(json!({
         "messages": messages,

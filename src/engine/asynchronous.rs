@@ -19,8 +19,6 @@ use super::thread_pool::ThreadPool;
 use super::write_queue::{Caller, Status};
 use super::{Engine, Op, Rule};
 use crate::error::{Error, Result};
-use crate::model::Contexts;
-use crate::repository::Commit;
 use crate::sync::lock;
 
 const READERS: usize = 4;
@@ -103,14 +101,6 @@ impl Engine {
         }
         awaited.is_optional = false;
         call::conclude(awaited.call.take().0).and_then(|value| awaited.caller.synced().map(|()| value))
-    }
-
-    /// Gives back what was dropped in `scope`, or was handed to a caller that has gone.
-    pub async fn catch_up(&self, scope: Contexts) -> Result<()> {
-        match self.is_behind(Some(&scope)) {
-            true => self.run_async(Op::new(Commit::Lazy, |_| Ok(())).within(scope)).await,
-            false => Ok(()),
-        }
     }
 
     /// Leads a commit or a sync for a task, which has no thread to do that on.

@@ -19,6 +19,7 @@ mod waiters;
 mod write_queue;
 
 use std::mem::take;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::thread::{self, Thread};
@@ -173,6 +174,11 @@ impl Engine {
         self.abandoned.load(Ordering::SeqCst) > 0 || scope.is_some_and(|scope| !self.deferred.within(scope).is_empty())
     }
 
+    /// The write that gives back whatever is held in `scope` for no caller, if anything is.
+    pub fn catching_up(&self, scope: &Contexts) -> Option<Op<(), impl Rule<()> + use<>>> {
+        self.is_behind(Some(scope)).then(|| Op::new(Commit::Lazy, |_| Ok(())).within(scope.clone()))
+    }
+
     /// Runs a write and blocks until it is committed, perhaps by the thread of another caller.
     pub fn run<T: Send + 'static>(&self, op: Op<T, impl Rule<T> + Send + 'static>) -> Result<T> {
         self.run_by(op, self.deadline())
@@ -285,7 +291,8 @@ impl Engine {
             lock(&self.queue).expect(served.len());
             let (blocked, tasks) = served.into_iter().partition(|caller| caller.thread.is_some());
             group_commit::wake_all(blocked);
-            self.answer_tasks(tasks);
+            // A task's waker may panic, and whoever answers has yet to see to the next sync.
+            let _ = catch_unwind(AssertUnwindSafe(|| self.answer_tasks(tasks)));
         }
     }
 

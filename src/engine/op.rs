@@ -17,11 +17,13 @@ pub struct Request {
     pub commit: Commit,
     pub needs: Needs,
     pub is_alone: AtomicBool,
+    /// Whether its result is the only copy of what it has removed.
+    pub is_delivery: bool,
 }
 
 impl Request {
     pub fn new(commit: Commit, is_alone: bool) -> Self {
-        Self { commit, needs: Needs::default(), is_alone: is_alone.into() }
+        Self { commit, needs: Needs::default(), is_alone: is_alone.into(), is_delivery: false }
     }
 
     pub fn is_alone(&self) -> bool {
@@ -83,6 +85,13 @@ impl<T, R: FnMut(&mut Tx) -> Step<T>> Op<T, R> {
     /// Keeps it out of shared commits if it runs the user's code, or takes long.
     pub fn alone_if(self, is_alone: bool) -> Self {
         self.request.set_alone(is_alone);
+        self
+    }
+
+    /// Has it give its result even if the sync after its commit fails. Nothing can be taken back
+    /// then, and a repeat after a power cut is better than a loss.
+    pub fn delivering(mut self) -> Self {
+        self.request.is_delivery = true;
         self
     }
 

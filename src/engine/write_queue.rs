@@ -52,7 +52,7 @@ pub enum Status {
 impl Caller {
     /// Fails if the sync after its commit did.
     pub fn synced(&self) -> Result<()> {
-        lock(&self.state).sync_error.take().map_or(Ok(()), Err)
+        lock(&self.state).sync_error.take().filter(|_| !self.request.is_delivery).map_or(Ok(()), Err)
     }
 
     pub fn wake(&self, status: Status) {

@@ -89,7 +89,7 @@ pub fn drain<P>(filter: Filter<P>, max_priority: Priority) -> Op<Drained, impl R
 where
     P: Fn(&QueuedInput) -> bool,
 {
-    take(Commit::Durable, filter, max_priority, Purpose::Drain, select::drain).undone_by(|drained| {
+    take(Commit::Durable, filter, max_priority, Purpose::Drain, select::drain).delivering().undone_by(|drained| {
         let (mark, sequences) = (drained.mark, Vec::from_iter(drained.inputs.iter().filter_map(QueuedInput::sequence)));
         let contexts = BTreeSet::from_iter(drained.inputs.iter().map(QueuedInput::context));
         let undo = move |tx: &mut Tx, _: &Occasion| select::undrain(tx, mark, &sequences);
@@ -98,7 +98,7 @@ where
 }
 
 pub fn recall<P: Fn(&QueuedInput) -> bool>(filter: Filter<P>) -> Op<Vec<QueuedInput>, impl Rule<Vec<QueuedInput>>> {
-    take(Commit::Durable, filter, Priority::Later, Purpose::Recall, control::recall)
+    take(Commit::Durable, filter, Priority::Later, Purpose::Recall, control::recall).delivering()
 }
 
 pub fn settle(hold: Hold, verdict: Verdict) -> Op<(), impl Rule<()>> {

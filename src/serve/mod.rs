@@ -103,7 +103,10 @@ impl Serve {
         let _workers_stand_still = shared.between_turns.write();
         let unfinished = std::mem::take(&mut lock(&shared.state).running);
         let suspend = |turn: &Turn| turn.end_unless_ended(Ending::Suspended(Duration::ZERO));
-        result.and(unfinished.values().map(suspend).fold(Ok(()), Result::and))
+        let result = unfinished.values().map(suspend).fold(result, Result::and);
+        // A turn that began just at the shutdown was dropped, and may still have to be given back.
+        let catching_up = shared.handle.catching_up(&shared.workers.settings.contexts);
+        result.and(catching_up.map_or(Ok(()), |op| shared.handle.run(op)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
-use crate::repository::{Limits, MessageQueueRepository, ReadTx, Topic, Waker, WritePlan, WriteTx};
+use crate::repository::{Limits, MessageQueueRepository, ReadTx, Syncer, Topic, Waker, WritePlan, WriteTx};
 use crate::sync::lock;
 
 /// What goes wrong at a commit.
@@ -138,6 +138,10 @@ impl MessageQueueRepository for FaultyRepository {
                 self.inner().map(drop)
             }
         }
+    }
+
+    fn syncer(&self) -> Option<Syncer> {
+        self.inner().ok()?.repository.syncer()
     }
 
     fn limits(&self) -> Limits {

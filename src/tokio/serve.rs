@@ -80,7 +80,8 @@ impl<'a> Serve<'a> {
             let _ = tokio::time::timeout(limit, all_leave).await;
         }
         // A worker that was cancelled as its turn began has left that turn to be given back.
-        error.map_or(Ok(()), Err).and(handle.catch_up(contexts).await)
+        let caught_up = if let Some(op) = handle.catching_up(&contexts) { handle.run_async(op).await } else { Ok(()) };
+        error.map_or(caught_up, Err)
     }
 }
 

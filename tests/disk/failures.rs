@@ -1,7 +1,7 @@
 //! Each write and each sync fails in turn.
 
 use fastrand::Rng;
-use midturn::{ContextId, Durability, Error, Filter, MessageQueueManager, Priority, QueuedInput, State};
+use midturn::{ContextId, Durability, Error, Filter, MessageQueueManager, Priority, QueuedInput, State, Uuid};
 
 use crate::common::setting;
 use crate::image::Image;
@@ -56,7 +56,7 @@ fn resumes(queue: &MessageQueueManager) {
         queue.begin_turn(&context).unwrap().expect("a turn is stranded").suspend(None).unwrap();
     }
     let other = ContextId::new("other").unwrap();
-    queue.enqueue(QueuedInput::builder(&other, "a").uuid(midturn::Uuid::max()).build().unwrap()).unwrap();
+    queue.enqueue(QueuedInput::builder(&other, "a").uuid(Uuid::max()).build().unwrap()).unwrap();
     queue.claim(&Filter::context(&other), Priority::Next).unwrap().ack().unwrap();
     assert_eq!(queue.stats().unwrap().states[&State::Claimed], 0);
 }
@@ -86,4 +86,41 @@ fn an_io_error_at_each_call_is_reported_and_loses_nothing() {
 fn no_member_of_a_shared_commit_gets_a_false_ok() {
     each_call_in_turn(6, libc::ENOSPC);
     each_call_in_turn(6, libc::EIO);
+}
+
+fn put(queue: &MessageQueueManager, text: &str) -> midturn::Result<Uuid> {
+    Ok(queue.enqueue(QueuedInput::builder(&ContextId::new("main")?, text).build()?)?.uuid())
+}
+
+#[test]
+fn what_is_confirmed_after_a_failed_sync_and_a_reopening_survives_a_power_cut() {
+    let disk = Disk::new();
+    let queue = open(&disk.file(), Durability::PowerSafe).unwrap();
+    put(&queue, "before").unwrap();
+    // The second to fail is that of the closing checkpoint, so the WAL stays, with a hole on the disk.
+    disk.state().failing_syncs = 2;
+    assert!(matches!(put(&queue, "unsure"), Err(Error::SyncFailed)));
+    drop(queue);
+    assert_eq!(disk.state().failing_syncs, 0);
+
+    let queue = open(&disk.file(), Durability::PowerSafe).unwrap();
+    let (confirmed, mut image) = (put(&queue, "after").unwrap(), Image::default());
+    disk.state().steps.iter().for_each(|step| image.replay(step));
+    let folder = image.cut(&mut Rng::with_seed(1));
+    assert!(open(&folder.path().join("agent.db"), Durability::Relaxed).unwrap().status(confirmed).unwrap().is_some());
+}
+
+#[test]
+fn a_drain_or_a_recall_whose_sync_fails_still_gives_what_it_took() {
+    type Take = fn(&MessageQueueManager) -> midturn::Result<Vec<QueuedInput>>;
+    let takes: [Take; 2] =
+        [|queue| queue.drain_for_injection(&Filter::all(), Priority::Next), |queue| queue.recall(&Filter::all())];
+    for take in takes {
+        let disk = Disk::new();
+        let queue = open(&disk.file(), Durability::PowerSafe).unwrap();
+        put(&queue, "a").unwrap();
+        disk.state().failing_syncs = 1;
+        assert_eq!(take(&queue).map(|inputs| inputs.len()).ok(), Some(1));
+        assert!(matches!(put(&queue, "b"), Err(Error::SyncFailed)));
+    }
 }

@@ -34,7 +34,8 @@ pub struct State {
     pub calls: u64,
     /// The number of the call that fails, and its errno. After `ENOSPC`, every write fails.
     pub fault: Option<(u64, c_int)>,
-    pub next_sync_to_end_fails: bool,
+    /// How many of the next syncs to end fail. Linux reports a lost write once to each descriptor.
+    pub failing_syncs: u32,
 }
 
 pub struct Disk {
@@ -95,12 +96,15 @@ fn intercept(path: &Path, describe: impl FnOnce(String) -> Step, call: impl FnOn
         }
     }
     if let Step::Sync(name, _) = step {
-        let step = Step::Sync(name, state.steps.len());
+        let covers = state.steps.len();
         drop(state);
         drop(disk.gate.lock());
-        let result = if std::mem::take(&mut disk.state().next_sync_to_end_fails) { fail(libc::EIO) } else { call() };
-        disk.state().steps.extend((result >= 0).then_some(step));
-        return result;
+        let (result, mut state) = (call(), disk.state());
+        let fails = state.failing_syncs > 0;
+        state.failing_syncs -= u32::from(fails);
+        state.steps.push(if fails { Step::FailedSync(name) } else { Step::Sync(name, covers) });
+        drop(state);
+        return if fails { fail(libc::EIO) } else { result };
     }
     let result = call();
     state.steps.extend((result >= 0).then_some(step));

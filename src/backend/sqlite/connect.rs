@@ -15,7 +15,7 @@ use super::errors::{extended_code, from_io, translate};
 use super::files::Files;
 use super::header::{self, Header};
 use super::recovery::{InUse, Opening};
-use super::stat::is_disk_full;
+use super::stat::{is_disk_full, stat};
 use super::tables::schema;
 use super::writer::Writer;
 use super::{SqliteOptions, disk};
@@ -64,6 +64,8 @@ fn try_open(path: &Path, options: &SqliteOptions) -> Result<Result<Writer, InUse
     if let Err(in_use) = opening.pair_with_wal()? {
         return Ok(Err(in_use));
     }
+    let is_wal_left_over =
+        stat(&disk::beside(&path, "-wal")).is_ok_and(|(_, length)| length > 0) && !opening.is_in_use();
     let connection = prepare(&path, &opening, options).map_err(|error| match error {
         // SQLite does not say why it could not create a file.
         Error::Storage(cause) if cause.to_string().contains("unable to open") && is_disk_full(&path) => Error::DiskFull,
@@ -71,7 +73,14 @@ fn try_open(path: &Path, options: &SqliteOptions) -> Result<Result<Writer, InUse
     })?;
     let files = Files::note(path.clone())?;
     // The writer makes the folder of lock files, which has its permissions before the next opener looks.
-    let writer = Writer::new(connection, Arc::new(files), *options)?;
+    let mut writer = Writer::new(connection, Arc::new(files), *options)?;
+    if is_wal_left_over {
+        let rewrite = |writer: &mut Writer| writer.wal.sync.rewrite().map(|()| false);
+        // A full disk must not keep the queue from being read.
+        if let Err(error) = writer.locked(Instant::now() + LEAST_PATIENCE, rewrite) {
+            tracing::warn!(%error, "a WAL that was left over may not all be on the disk");
+        }
+    }
     opening.finish()?;
     Ok(Ok(writer))
 }

@@ -26,7 +26,7 @@ pub struct WalSync {
 
 impl WalSync {
     pub fn open(files: &Files) -> Result<Self> {
-        let file = disk::private().open(&files.wal).map_err(|error| from_io("open the WAL", error))?;
+        let file = disk::private().read(true).open(&files.wal).map_err(|error| from_io("open the WAL", error))?;
         Ok(Self { file, unsynced_name: Mutex::new(Some(files.wal.clone())), has_failed: AtomicBool::new(false) })
     }
 
@@ -38,6 +38,20 @@ impl WalSync {
         // Whoever created the WAL may not have lived to do this. As in SQLite, it may fail, since some
         // file systems cannot sync a folder.
         let _ = unsynced_name.take().map(|wal| disk::sync_folder_of(&wal));
+        Ok(())
+    }
+
+    /// Writes the WAL over itself, so that the next sync covers all of it. Call it under the write lock.
+    ///
+    /// After a failed sync the system shows data that is not on the disk, and never writes it. A power
+    /// cut would then undo every commit that follows that hole.
+    pub fn rewrite(&self) -> Result<()> {
+        let (mut buffer, mut at) = (vec![0; 1 << 16], 0);
+        let failed = |error| from_io("rewrite the WAL", error);
+        while let length @ 1.. = disk::read_at(&self.file, &mut buffer, at).map_err(failed)? {
+            disk::write_at(&self.file, &buffer[..length], at).map_err(failed)?;
+            at += length as u64;
+        }
         Ok(())
     }
 

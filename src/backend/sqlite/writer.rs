@@ -81,8 +81,8 @@ impl Writer {
         self.remember(result.and(rolled_back))
     }
 
-    /// Checkpoints if that is due. The commit before it is safe in the WAL, so a failure here is
-    /// not its caller's.
+    /// Checkpoints if that is due. The commit before it is in the WAL, so a failure here is not its
+    /// caller's, unless it was a sync that failed. Then the caller's own sync fails too.
     pub fn tend_wal(&mut self, deadline: Instant) {
         if self.wal.is_due() {
             let deadline = deadline.min(Instant::now() + wal::PATIENCE);

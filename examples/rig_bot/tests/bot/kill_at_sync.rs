@@ -1,5 +1,5 @@
 //! A library for `LD_PRELOAD`, which kills its process at the sync whose number is in `KILL_AT_SYNC`.
-//! SQLite has written a commit by the time it syncs, so the process dies just after that commit.
+//! A commit is written before it is synced, so the process dies just after that commit.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -179,7 +179,6 @@ impl Bot {
         self.lines()
     }
 
-    /// While this is open, a commit of the bot's that is killed at its sync is undone, so it is opened only briefly.
     pub fn queue(&self) -> MessageQueueManager {
         MessageQueueManager::open(self.data.path().join("queue.db")).unwrap()
     }
