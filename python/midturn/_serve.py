@@ -123,6 +123,7 @@ class AsyncServer(BaseServer):
         self._handler = handler
         self._handlers: dict[asyncio.Task[None], _native.Job] = {}
         self._cancelled: set[asyncio.Task[None]] = set()
+        self._is_grace_over = False
 
     async def run(self) -> None:
         """Serves until `stop`, its cancellation or an error after which the queue must be opened again."""
@@ -148,6 +149,9 @@ class AsyncServer(BaseServer):
         timer = asyncio.create_task(self._cancel_after_grace(), name="midturn-grace")
         try:
             while (job := await _event_loop.run(self._native.next_job())) is not None:
+                if self._is_grace_over:
+                    job.suspend()
+                    continue
                 task = asyncio.create_task(self._handle(job), name="midturn-turn")
                 self._handlers[task] = job
                 task.add_done_callback(self._on_done)
@@ -168,6 +172,7 @@ class AsyncServer(BaseServer):
     async def _cancel_after_grace(self) -> None:
         """Ends handlers before their turns are suspended, so that no other process resumes a turn that still writes."""
         await _event_loop.run(self._native.end_of_grace())
+        self._is_grace_over = True
         await self._cancel_handlers()
 
     async def _cancel_handlers(self) -> None:

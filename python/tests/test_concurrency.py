@@ -53,11 +53,13 @@ def test_closing_ends_the_waits_of_other_threads(file):
         assert [type(wait.exception()) for wait in waits] == [midturn.ClosedError] * 3
 
 
-def test_freeing_a_queue_does_not_wait_for_its_listener(file):
+def test_freeing_a_queue_does_not_wait_for_its_listener(file, clock):
     inside, leave = threading.Event(), threading.Event()
-    queue = midturn.Queue(file, reap_every=0.001)
+    queue = midturn.Queue(file, reap_every=0.001, clock=clock)
     queue.add_listener(lambda event: event.name == "expired" and (inside.set(), leave.wait()))
-    queue.enqueue("a", "stale", ttl=0.001)
+    queue.enqueue("a", "stale", ttl=1)
+    # It expires only now, so that the reaper's thread announces that, and not this one.
+    clock.advance(2)
     assert inside.wait(PATIENCE)
     del queue
     leave.set()
