@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use midturn::{Contexts, Edit, Filter, MessageQueueManager, Priority, Result, State, Stop, Turn, Uuid};
+use midturn::{Contexts, Edit, Filter, MessageQueueManager, Priority, QueuedInput, Result, State, Stop, Turn, Uuid};
 
 use crate::support::*;
 
@@ -24,6 +24,11 @@ fn time<T>(call: impl FnOnce() -> Result<T>) -> Duration {
 /// A context that no shape fills.
 fn spare() -> midturn::ContextId {
     context(usize::MAX)
+}
+
+/// The prefix that every context has.
+fn everything() -> Contexts {
+    Contexts::prefix("c").unwrap()
 }
 
 fn first() -> Filter {
@@ -50,6 +55,15 @@ impl Bench {
     fn taking<T>(&self, call: impl FnOnce(Uuid) -> Result<T>) -> Duration {
         let uuid = self.put();
         time(|| call(uuid))
+    }
+
+    /// Times a call on the key of a new input.
+    fn with_key<T>(&self, call: impl FnOnce(&str) -> Result<T>) -> Duration {
+        let key = Uuid::new_v4().to_string();
+        self.queue.enqueue(QueuedInput::builder(&context(0), text(300)).key(&key).build().unwrap()).unwrap();
+        let time = time(|| call(&key));
+        self.queue.remove_by_key(&context(0), &key).unwrap();
+        time
     }
 
     fn settling<T>(&self, call: impl FnOnce(midturn::Claim) -> Result<T>) -> Duration {
@@ -152,6 +166,40 @@ const CALLS: &[(&str, Sample)] = &[
         )
             .1
     }),
+    ("a transaction: ack, enqueue, finish", |b| {
+        b.queue.enqueue(input(&spare())).unwrap();
+        let turn = b.turn();
+        b.adding(|| turn.transaction().ack(turn.take_seed()).enqueue(input(&context(0))).finish().commit())
+    }),
+    ("async transaction: ack, enqueue", |b| {
+        let claim = b.runtime.block_on(b.twin.claim(&first(), Priority::Next)).unwrap();
+        time(|| b.runtime.block_on(b.twin.transaction().ack(claim).enqueue(input(&context(0))).commit()))
+    }),
+    ("`skip_saved`", |b| {
+        b.put();
+        b.settling(|mut claim| claim.skip_saved([claim.inputs()[0].uuid()]))
+    }),
+    ("`Turn::steer_matching`, nothing waiting", |b| b.in_turn(|turn| turn.steer_matching(|_| true))),
+    ("`Turn::wait_for_command`, none waiting", |b| b.in_turn(|turn| turn.wait_for_command(&["/approve"], NOW))),
+    ("`interrupt_turn`", |b| b.in_turn(|turn| b.queue.interrupt_turn(turn.context(), turn.id(), Stop::Keep))),
+    ("`status_by_key`", |b| b.with_key(|key| b.queue.status_by_key(&context(0), key))),
+    ("`edit_by_key`", |b| b.with_key(|key| b.queue.edit_by_key(&context(0), key, Edit::new().text("new")))),
+    ("`remove_by_key`", |b| b.with_key(|key| b.queue.remove_by_key(&context(0), key))),
+    ("async `remove_by_key`", |b| b.with_key(|key| b.runtime.block_on(b.twin.remove_by_key(&context(0), key)))),
+    ("`context_stats`", |b| time(|| b.queue.context_stats(&context(0)))),
+    ("`follow`, one new event", |b| {
+        let mut cursor = b.queue.event_cursor().unwrap();
+        b.put();
+        b.adding(|| b.queue.follow(context(0), &mut cursor, NOW))
+    }),
+    ("async `follow`, one new event", |b| {
+        let mut cursor = b.queue.event_cursor().unwrap();
+        b.put();
+        b.adding(|| b.runtime.block_on(b.twin.follow(context(0), &mut cursor, NOW)))
+    }),
+    ("a prefix: `history` 100", |b| time(|| b.queue.history(everything(), 0, 100))),
+    ("a prefix: `interrupt`", |b| time(|| b.queue.interrupt(everything(), Stop::Keep))),
+    ("a prefix: `pause` and `resume`", |b| time(|| b.queue.pause(everything()).and(b.queue.resume(everything())))),
     ("all contexts: `claim` one", |b| time(|| b.queue.claim(&Filter::all().limit(1), Priority::Next))),
     ("all contexts: `history` 100", |b| time(|| b.queue.history(Contexts::All, 0, 100))),
     ("all contexts: `size`", |b| time(|| b.queue.size())),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::support::*;
 
-/// What to run first, untimed, and the command. `U` is the uuid of an input that waits.
-const COMMANDS: [(&str, &str); 19] = [
+/// What to run first, untimed, and the command. `U` is the uuid of an input that waits, and `E` the log's end.
+const COMMANDS: [(&str, &str); 22] = [
     ("", "init"),
     ("drain --context c0 --limit 1", "enqueue --context c0 hello"),
     ("enqueue --context c0 hello", "drain --context c0 --limit 1"),
@@ -17,6 +17,9 @@ const COMMANDS: [(&str, &str); 19] = [
     ("resume --context other", "pause --context other"),
     ("pause --context other", "resume --context other"),
     ("", "interrupt --context c0"),
+    ("", "interrupt --prefix c"),
+    ("", "cancel --context other --key early"),
+    ("", "watch --from E --no-wait"),
     ("", "release --context c0"),
     ("", "policy"),
     ("", "reap"),
@@ -37,6 +40,9 @@ pub fn on_each_file() {
                 let uuid = open(file).enqueue(input(&context(usize::MAX))).unwrap().uuid();
                 command = command.replace('U', &uuid.to_string());
             }
+            if command.contains('E') {
+                command = command.replace('E', &open(file).event_cursor().unwrap().to_string());
+            }
             if !before.is_empty() {
                 run(file, before);
             }
@@ -44,8 +50,7 @@ pub fn on_each_file() {
             let _ = std::fs::remove_file(copy);
             time
         };
-        let name = command.split(' ').next().unwrap();
-        row(&format!("`{name}`"), files.iter().map(|file| show(median(|| sample(file)))));
+        row(&format!("`{command}`"), files.iter().map(|file| show(median(|| sample(file)))));
     }
     println!();
     header("Peak memory", SHAPES.map(|(name, ..)| name));
