@@ -42,7 +42,7 @@ fn survives(threads: usize, call: u64, errno: i32, seed: u64) -> bool {
     // Nothing that was confirmed may depend on what failed, even if the power goes now.
     let mut image = Image::default();
     disk.state().steps.iter().for_each(|step| image.replay(step));
-    assert_eq!(broken_promise(&image.cut(&mut random).path().join("agent.db"), &image), None);
+    assert_eq!(broken_promise(&image.cut(&mut Rng::with_seed(seed + call)).path().join("agent.db"), &image), None);
 
     resumes(&queue.unwrap_or_else(|| open(&disk.file(), Durability::PowerSafe).unwrap()));
     assert_eq!(broken_promise(&disk.file(), &image), None);
@@ -97,11 +97,10 @@ fn what_is_confirmed_after_a_failed_sync_and_a_reopening_survives_a_power_cut() 
     let disk = Disk::new();
     let queue = open(&disk.file(), Durability::PowerSafe).unwrap();
     put(&queue, "before").unwrap();
-    // The second to fail is that of the closing checkpoint, so the WAL stays, with a hole on the disk.
-    disk.state().failing_syncs = 2;
+    disk.state().next_sync_fails = true;
     assert!(matches!(put(&queue, "unsure"), Err(Error::SyncFailed)));
+    // The WAL stays, with a hole on the disk.
     drop(queue);
-    assert_eq!(disk.state().failing_syncs, 0);
 
     let queue = open(&disk.file(), Durability::PowerSafe).unwrap();
     let (confirmed, mut image) = (put(&queue, "after").unwrap(), Image::default());
@@ -119,7 +118,7 @@ fn a_drain_or_a_recall_whose_sync_fails_still_gives_what_it_took() {
         let disk = Disk::new();
         let queue = open(&disk.file(), Durability::PowerSafe).unwrap();
         put(&queue, "a").unwrap();
-        disk.state().failing_syncs = 1;
+        disk.state().next_sync_fails = true;
         assert_eq!(take(&queue).map(|inputs| inputs.len()).ok(), Some(1));
         assert!(matches!(put(&queue, "b"), Err(Error::SyncFailed)));
     }

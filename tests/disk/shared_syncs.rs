@@ -68,7 +68,7 @@ fn acks_with_sql_commit_during_a_sync_and_share_the_next() {
 fn a_shared_sync_that_fails_fails_all_who_waited_for_it() {
     for save in BOTH {
         let disk = Disk::new();
-        let answers = save_behind_a_sync(&disk, save, || disk.state().failing_syncs = 1);
+        let answers = save_behind_a_sync(&disk, save, || disk.state().next_sync_fails = true);
         assert!(answers.iter().all(|answer| matches!(answer, Err(Error::SyncFailed))), "{answers:?}");
     }
 }

@@ -34,8 +34,8 @@ pub struct State {
     pub calls: u64,
     /// The number of the call that fails, and its errno. After `ENOSPC`, every write fails.
     pub fault: Option<(u64, c_int)>,
-    /// How many of the next syncs to end fail. Linux reports a lost write once to each descriptor.
-    pub failing_syncs: u32,
+    /// Whether the next sync to end fails, even one that is waiting at the gate.
+    pub next_sync_fails: bool,
 }
 
 pub struct Disk {
@@ -100,8 +100,7 @@ fn intercept(path: &Path, describe: impl FnOnce(String) -> Step, call: impl FnOn
         drop(state);
         drop(disk.gate.lock());
         let (result, mut state) = (call(), disk.state());
-        let fails = state.failing_syncs > 0;
-        state.failing_syncs -= u32::from(fails);
+        let fails = std::mem::take(&mut state.next_sync_fails);
         state.steps.push(if fails { Step::FailedSync(name) } else { Step::Sync(name, covers) });
         drop(state);
         return if fails { fail(libc::EIO) } else { result };

@@ -55,14 +55,16 @@ impl Wal {
             stamp(connection)?;
         }
         // The comment keeps a lender's `prepare_cached("COMMIT")` from finding this statement.
-        let pages = wal_hook::pages_after(|| {
+        let commit = || {
             let committed = connection.prepare_cached("COMMIT -- midturn").and_then(|mut commit| commit.execute(()));
             committed.map_err(|error| match error.sqlite_error_code() {
                 // Only the caller's SQL has deferred constraints.
                 Some(ErrorCode::ConstraintViolation) => Error::AckWith(Cause::new(error)),
                 _ => translate(error),
             })
-        })?;
+        };
+        // SQLite syncs the header of a WAL that starts again.
+        let pages = wal_hook::pages_after(|| if self.needs_stamp { self.sync.around(commit) } else { commit() })?;
         (self.pages, self.needs_stamp) = (pages.unwrap_or(self.pages), false);
         Ok(())
     }

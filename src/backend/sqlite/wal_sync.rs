@@ -55,10 +55,10 @@ impl WalSync {
         Ok(())
     }
 
-    /// Runs a checkpoint, in which SQLite syncs the WAL itself.
-    pub fn around<T>(&self, checkpoint: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Runs work in which SQLite syncs the WAL itself, such as a checkpoint.
+    pub fn around<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _alone = lock(&self.unsynced_name);
-        self.check().and_then(|()| self.note(checkpoint()))
+        self.check().and_then(|()| self.note(work()))
     }
 
     /// Fails once any sync has. A later one could succeed, although the system has dropped the data.

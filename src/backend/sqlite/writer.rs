@@ -129,11 +129,13 @@ impl Writer {
 
 impl Drop for Writer {
     /// SQLite's closing checkpoint goes by the file's name, so it would write into a file that was
-    /// overwritten, and it skips one that was renamed.
+    /// overwritten, and it skips one that was renamed. After a failed sync the WAL may have a hole on
+    /// the disk, and a power cut could replay what is before that over the newer database.
     fn drop(&mut self) {
-        if !self.files.has_same_contents() {
+        let has_failed_sync = self.wal.sync.check().is_err() || matches!(self.broken, Some(Error::SyncFailed));
+        if has_failed_sync || !self.files.has_same_contents() {
             let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
-        } else if self.files.was_renamed() && !matches!(self.broken, Some(Error::SyncFailed | Error::Corrupt(_))) {
+        } else if self.files.was_renamed() && !matches!(self.broken, Some(Error::Corrupt(_))) {
             let deadline = Instant::now() + self.options.busy_timeout.min(Duration::from_secs(1));
             if !matches!(self.wal.truncate(&mut self.connection, deadline), Ok(true)) {
                 tracing::warn!(wal = %self.files.wal.display(), "the database was renamed, and still needs this WAL");
