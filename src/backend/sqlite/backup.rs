@@ -60,8 +60,13 @@ fn checked_copy(backup: &Path, workspace: &Path) -> Result<PathBuf> {
     let source = connect::locate(backup, false).map_err(|error| connect::refusal(backup, error))?;
     // A backup may be read-only, and then nothing here can tell or needs to.
     let handle = Handle::open(&source, Kind::Database);
-    if handle.as_ref().is_ok_and(Handle::is_locked) {
-        return Err(refuse("it is in use, so a copy could be torn; make a backup of it, and restore that".into()));
+    // The lock of a file that was just closed lasts while any thread is starting a child process.
+    let deadline = Instant::now() + PATIENCE;
+    while handle.as_ref().is_ok_and(Handle::is_locked) {
+        if Instant::now() >= deadline {
+            return Err(refuse("it is in use, so a copy could be torn; make a backup of it, and restore that".into()));
+        }
+        std::thread::sleep(Duration::from_millis(2));
     }
     let (unchecked, checked) = (workspace.join("unchecked"), workspace.join("checked"));
     for suffix in ["", "-wal"].into_iter().filter(|suffix| beside(&source, suffix).exists()) {

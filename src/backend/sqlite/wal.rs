@@ -111,14 +111,15 @@ fn stamp(connection: &Connection) -> Result<()> {
 }
 
 thread_local! {
-    /// The checkpoint that this thread runs, and its deadline. A busy handler is a plain function.
-    static RUNNING: RefCell<Option<(InterruptHandle, Instant)>> = const { RefCell::new(None) };
+    /// The checkpoint that this thread runs, and how long it may still wait. A busy handler is a plain function.
+    static RUNNING: RefCell<Option<(InterruptHandle, Duration)>> = const { RefCell::new(None) };
 }
 
-/// Checkpoints in a mode that takes the write lock, and says whether that was done by `deadline`.
+/// Checkpoints in a mode that takes the write lock, and says whether that was done. It waits for others
+/// as long as there is until `deadline`. Its own syncs do not count, or on a slow disk it would never wait.
 pub fn checkpoint(connection: &mut Connection, mode: &str, deadline: Instant) -> Result<bool> {
     connection.busy_handler(Some(wait_or_interrupt as fn(i32) -> bool)).map_err(translate)?;
-    RUNNING.set(Some((connection.get_interrupt_handle(), deadline)));
+    RUNNING.set(Some((connection.get_interrupt_handle(), deadline.saturating_duration_since(Instant::now()))));
     let was_busy = connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), (), |row| row.get::<_, bool>(0));
     RUNNING.set(None);
     connection.busy_timeout(Duration::ZERO).map_err(translate)?;
@@ -131,14 +132,16 @@ pub fn checkpoint(connection: &mut Connection, mode: &str, deadline: Instant) ->
 /// When a busy handler gives up on the write lock, SQLite checkpoints without it. The interrupt
 /// stops it before the first page.
 fn wait_or_interrupt(_: i32) -> bool {
-    RUNNING.with_borrow(|running| {
-        let Some((connection, deadline)) = running else { return false };
-        let left = deadline.saturating_duration_since(Instant::now());
+    RUNNING.with_borrow_mut(|running| {
+        let Some((connection, left)) = running else { return false };
         if left.is_zero() {
             connection.interrupt();
+            return false;
         }
-        std::thread::sleep(left.min(Duration::from_micros(100)));
-        !left.is_zero()
+        let began = Instant::now();
+        std::thread::sleep(Duration::from_micros(100).min(*left));
+        *left = left.saturating_sub(began.elapsed());
+        true
     })
 }
 
