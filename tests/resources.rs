@@ -146,7 +146,8 @@ fn a_thousand_async_turns_at_once_need_no_more_threads_than_ten() -> Result<()> 
     };
     let (many, few) = (threads(1000)?, threads(10)?);
     println!("{many} threads for 1,000 turns, and {few} for 10");
-    assert!(many <= few);
+    // The thread that watches the file starts only if a turn really waits.
+    assert!(many <= few + 1);
     Ok(())
 }
 

@@ -18,7 +18,7 @@ const COMMANDS: [(&str, &str); 22] = [
     ("pause --context other", "resume --context other"),
     ("", "interrupt --context c0"),
     ("", "interrupt --prefix c"),
-    ("", "cancel --context other --key early"),
+    ("enqueue --context other --key k hello", "status --context other --key k"),
     ("", "watch --from E --no-wait"),
     ("", "release --context c0"),
     ("", "policy"),

@@ -80,8 +80,13 @@ impl State {
                 std::thread::spawn(move || while queue.enqueue(input.clone()).is_err() {});
             }
             "keep-reading" => {
-                let queue = queue?.clone();
-                std::thread::spawn(move || while queue.check().is_ok() {});
+                // A thread that is still starting holds a lock of the standard library's, which a fork would keep.
+                let (queue, (started, has_started)) = (queue?.clone(), std::sync::mpsc::channel::<()>());
+                std::thread::spawn(move || {
+                    drop(started);
+                    while queue.check().is_ok() {}
+                });
+                let _ = has_started.recv();
             }
 
             "begin-write" => {

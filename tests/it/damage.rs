@@ -138,7 +138,7 @@ fn a_file_that_was_cut_or_corrupted_gives_an_error_and_never_a_short_batch() {
 fn a_write_lock_that_is_held_too_long_is_an_error_and_readers_go_on() {
     let place = Place::new();
     let options = SqliteRepository::options().busy_timeout(Duration::from_millis(30));
-    let queue = MessageQueueManager::new(options.open(&place.file).unwrap()).unwrap();
+    let queue = MessageQueueManager::builder().reap_every(None).build(options.open(&place.file).unwrap()).unwrap();
     put(&queue, "a");
     let held = claim(&queue);
 

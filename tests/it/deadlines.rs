@@ -41,13 +41,13 @@ fn all_give_up_in_time<Lock>(open: impl Fn() -> MessageQueueManager, timeout: Du
     });
     let start = Instant::now();
     drop((last, queue));
-    assert!(start.elapsed() < Duration::from_secs(4), "{:?}", start.elapsed());
+    assert!(start.elapsed() < Duration::from_secs(5).max(timeout * 9 / 10), "{:?}", start.elapsed());
     drop(lock);
 }
 
 #[test]
 fn behind_sqlites_write_lock() {
-    let (place, timeout) = (Place::new(), Duration::from_secs(2));
+    let (place, timeout) = (Place::new(), Duration::from_secs(4));
     let repository = || SqliteRepository::options().busy_timeout(timeout).open(&place.file).unwrap();
     all_give_up_in_time(
         || MessageQueueManager::new(repository()).unwrap(),

@@ -221,7 +221,8 @@ mod signals {
             let mask = status.lines().find_map(|line| line.strip_prefix(set)).unwrap().trim();
             u64::from_str_radix(mask, 16).unwrap() & (1 << (signal - 1)) != 0
         };
-        eventually(|| has("SigCgt:", libc::SIGTERM).then_some(()));
+        // SIGTERM shows as caught a moment before it is handled, but it is by the time that SIGINT shows.
+        eventually(|| has("SigCgt:", libc::SIGINT).then_some(()));
         assert!(has("SigIgn:", libc::SIGHUP));
         send(&drain.child, Signal::TERM);
         assert_eq!(drain.rest().1.signal(), Some(libc::SIGTERM));

@@ -71,7 +71,7 @@ fn the_users_own_connection_keeps_its_locks_whenever_it_opens_and_closes() {
     {
         println!("{opening:?}, {first}");
         let place = Place::new();
-        drop(place.open());
+        place.run("init").ok();
         let mut agent = Script::start(&place, opening);
         assert!(!is_write_locked(&place));
         agent.run(&["put a", "reap"]);
@@ -101,7 +101,7 @@ fn a_second_copy_of_sqlite_takes_none_of_our_locks() {
 #[ignore = "needs the system's SQLite library"]
 fn closing_a_queue_takes_no_lock_from_a_second_copy_of_sqlite() {
     let place = Place::new();
-    drop(place.open());
+    place.run("init").ok();
     let mut agent = Script::start(&place, &["second-connect", "second-sql BEGIN IMMEDIATE", "open"]);
     agent.fails("put a", "busy");
     agent.run(&["close"]);

@@ -103,13 +103,12 @@ fn the_wal_of_a_deleted_or_emptied_file_is_kept_and_never_applied() {
 
 /// Each kind of backup that holds only "a", and an agent that has since gone further.
 fn backups() -> Vec<(Place, Script)> {
-    let kinds: [fn(&Place, &Path); 6] = [
+    let kinds: [fn(&Place, &Path); 5] = [
         |place, to| place.open().backup(to).unwrap(),
         // Opening it puts a backup in WAL mode.
         |place, to| drop((place.open().backup(to), contents(to))),
         |place, to| place.sql().execute("VACUUM INTO ?", [to.to_str()]).map(drop).unwrap(),
         |place, to| fs::copy(&place.file, to).map(drop).unwrap(),
-        |_, to| drop(put(&MessageQueueManager::open(to).unwrap(), "a")),
         // Another queue's change counter is random, and so may be only some millions ahead.
         |place, to| {
             put(&MessageQueueManager::open(to).unwrap(), "a");

@@ -1,8 +1,8 @@
 //! A PostgreSQL server of one test's own, on loopback, in a temporary folder.
 
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use tempfile::TempDir;
 
@@ -24,9 +24,11 @@ impl Server {
         let initdb = "-D data -U midturn -E UTF8 --no-locale --no-sync --auth scram-sha-256 --pwfile password";
         server.run("initdb", initdb.split(' ')).unwrap();
         server.append_settings("unix_socket_directories = ''");
-        // Another test can take a free port between this look and the server's start.
-        for _ in 0..5 {
-            server.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        // The system hands out no port below 32768 by itself, so none is taken while its server restarts.
+        static STARTED: AtomicU32 = AtomicU32::new(0);
+        for _ in 0..20 {
+            let number = std::process::id() % 1000 * 997 + STARTED.fetch_add(1, Ordering::Relaxed);
+            server.port = 10_000 + (number % 22_000) as u16;
             if server.try_up().is_ok() {
                 return server;
             }
