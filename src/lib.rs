@@ -1,29 +1,31 @@
 //! A durable queue for what people type while an LLM agent is working.
 //!
-//! midturn keeps that input in a SQLite file, through kills and power cuts, and hands it to the
-//! right agent at its next iteration boundary, in priority-then-arrival order.
+//! midturn keeps that input in a SQLite file, through kills and power cuts. It runs one [`Turn`] at
+//! a time in each chat, and hands new input to that turn between its model calls.
 //!
 //! ```
-//! use midturn::{ContextId, Filter, MessageQueueManager, Priority, QueuedInput};
+//! use midturn::{ContextId, Contexts, MessageQueueManager, QueuedInput};
 //!
 //! # let folder = tempfile::tempdir().unwrap();
 //! # let path = folder.path().join("agent.db");
 //! let queue = MessageQueueManager::open(path)?;
-//! let main = ContextId::new("main")?;
 //!
-//! // Wherever input arrives, in this process or another:
-//! queue.enqueue(QueuedInput::builder(&main, "use lib.rs instead").build()?)?;
+//! // Wherever a message arrives, in this process or another:
+//! queue.enqueue(QueuedInput::builder(&ContextId::new("chat/1")?, "use lib.rs instead").build()?)?;
 //!
-//! // At each iteration boundary:
-//! let claim = queue.claim(&Filter::context(&main), Priority::Next)?;
-//! let message = midturn::prompt::reminders(claim.inputs());
-//! println!("{} {:?}", message.text, message.attachments); // save both to your transcript
-//! claim.ack()?;
+//! queue.serve(Contexts::prefix("chat/")?).until_idle().run(|turn| {
+//!     let seed = turn.take_seed();
+//!     let message = midturn::prompt::merge(seed.inputs());
+//!     println!("{} {:?}", message.text, message.attachments); // save both to your transcript
+//!     seed.ack()?;
+//!     // Call the model and the tools, and take new input between them with `turn.steer()`.
+//!     Ok(())
+//! })?;
 //! # Ok::<(), midturn::Error>(())
 //! ```
 //!
-//! Start at [`MessageQueueManager`]. For one answer at a time in each context, with steering and
-//! Stop, see [`Turn`].
+//! Start at [`MessageQueueManager::serve`]. An agent that runs its own loop needs only
+//! [`MessageQueueManager::claim`].
 //!
 //! # Promises
 //!
@@ -114,6 +116,7 @@ mod manual {
 
     pages! {
         readme: "../README.md",
+        recipes: "../docs/recipes.md",
         embedding: "../docs/embedding.md",
         turns: "../docs/turns.md",
         chats: "../docs/chats.md",

@@ -6,20 +6,33 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import midturn
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_a_pages_code_runs_and_is_well_typed(page, tmp_path):
+def well_typed_code_of(page, folder):
+    """Writes a page's code to a file, and gives the command that runs it."""
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
     assert blocks
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    subprocess.run([sys.executable, "-W", "error", "page.py"], cwd=tmp_path, check=True)
-    subprocess.run([sys.executable, "-m", "mypy", "--strict", "page.py"], cwd=tmp_path, check=True)
+    (folder / "page.py").write_text("\n".join(blocks))
+    subprocess.run([sys.executable, "-m", "mypy", "--strict", "page.py"], cwd=folder, check=True)
+    return [sys.executable, "-W", "error", "page.py"]
+
+
+def test_the_manuals_code_runs(tmp_path):
+    subprocess.run(well_typed_code_of("docs/python.md", tmp_path), cwd=tmp_path, check=True)
+
+
+def test_the_readmes_server_answers_its_message(tmp_path):
+    command = well_typed_code_of("README.md", tmp_path)
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout.readline() == "chat/1 plan a weekend in Busan []\n"
+            with midturn.Queue(tmp_path / "queue.db") as queue:
+                assert any(event.name == "finished" for event in queue.follow(after="start"))
+        finally:
+            server.kill()
 
 
 def test_mypy_tells_the_two_forms_apart(tmp_path):

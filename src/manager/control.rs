@@ -60,13 +60,15 @@ impl MessageQueueManager {
     }
 
     /// Lifts the pause, back-off or delay of a context, or of all with a prefix, and forgets the
-    /// failures of its turn.
+    /// failures of its turn. It has nothing to do with [`Turn::is_resumed`](crate::Turn::is_resumed).
+    #[doc(alias = "unpause")]
     pub fn resume(&self, contexts: impl Into<Contexts>) -> Result<()> {
         self.handle.run(ops::resume(contexts.into()))
     }
 
     /// Takes a context's claims and turn from an agent that is alive but hung, without a failure.
-    /// Its next attempt to settle them fails.
+    /// Its next attempt to settle them fails. To give back a claim of your own, use [`Claim::release`](crate::Claim::release).
+    #[doc(alias = "seize", alias = "revoke")]
     pub fn release(&self, context: &ContextId) -> Result<Released> {
         self.handle.run(ops::release(context.clone()))
     }

@@ -166,7 +166,8 @@ impl Event {
 pub enum Change {
     /// It was stored, or requeued from history.
     Enqueued,
-    /// It was drained or acked.
+    /// It was delivered: acked, or drained in one step.
+    #[doc(alias = "Acked")]
     Drained,
     /// It was edited or moved.
     Updated,
