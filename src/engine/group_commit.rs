@@ -16,7 +16,7 @@ use crate::sync::lock;
 
 /// How long a leader waits for one more of the callers that it expects. That is about what the
 /// fastest sync takes.
-pub const LINGER: Duration = Duration::from_micros(70);
+const LINGER: Duration = Duration::from_micros(70);
 
 /// How a shared commit is tried while it meets other writers. After these, each job runs alone.
 const ESCALATION: [Access; 3] = [Access::Optimistic, Access::Optimistic, Access::Locking];
@@ -143,7 +143,7 @@ impl<'a> Lead<'a> {
         let commit = if engine.syncs.is_some() { Commit::Durable } else { commit };
         let lingers = commit == Commit::Durable || engine.limits.writers > 1;
         let mut is_settled = || (!self.admit(commit) || !lingers || self.members.len() > before).then_some(());
-        if is_settled().or_else(|| engine.linger.until(is_settled)).is_none() {
+        if is_settled().or_else(|| engine.linger.until(LINGER, is_settled)).is_none() {
             lock(&engine.queue).expect_nobody();
         }
         self.members.len() > before
@@ -174,7 +174,7 @@ impl Drop for Lead<'_> {
     fn drop(&mut self) {
         let engine = self.engine;
         let syncer = engine.syncs.as_ref().and_then(|syncs| syncs.join(take(&mut self.unsynced)));
-        let leaders = lock(&engine.queue).end(self.alone.as_ref(), take(&mut self.members));
+        let leaders = lock(&engine.queue).end(self.alone.as_ref(), self.served.len(), take(&mut self.members));
         leaders.into_iter().for_each(|leader| engine.appoint(leader, Status::Leading));
         engine.answer(take(&mut self.served));
         match syncer {

@@ -42,15 +42,12 @@ use crate::error::{Error, Result};
 use crate::model::{Clock, ContextId, Contexts};
 use crate::repository::{Commit, Limits, MessageQueueRepository, Millis, Topic};
 use crate::rules::{Effects, Halt, Step, Tx};
-use crate::spin::Spin;
+use crate::spin::{self, Spin};
 use crate::sync::lock;
 use crate::sys::fork::Process;
 
 /// How long background work waits for other writers, so that closing the queue never waits long for it.
 const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// How long a caller in the queue stays awake. That covers a commit and a fast sync.
-const SPIN: Duration = Duration::from_micros(500);
 
 pub struct Engine {
     pub repository: Box<dyn MessageQueueRepository>,
@@ -95,8 +92,8 @@ impl Engine {
         Arc::new_cyclic(|this| Self {
             syncs: repository.syncer().map(SyncQueue::new),
             repository,
-            linger: Spin::for_up_to(group_commit::LINGER),
-            spin: Spin::for_up_to(SPIN),
+            linger: Spin::default(),
+            spin: Spin::default(),
             listeners: Arc::default(),
             hints: hints::Hints::default(),
             process: Process::current(),
@@ -259,7 +256,7 @@ impl Engine {
     /// Blocks until a caller is to lead or sync, or has been served. It gives `Waiting` if its time ran out first.
     fn wait_in_queue(&self, caller: &Arc<Caller>) -> Status {
         let is_called = || (lock(&caller.state).status != Status::Waiting).then_some(());
-        is_called().or_else(|| self.spin.until(is_called));
+        is_called().or_else(|| self.spin.until(spin::LONGEST, is_called));
         loop {
             let status = take(&mut lock(&caller.state).status);
             match (status, caller.deadline.checked_duration_since(Instant::now())) {
@@ -287,13 +284,10 @@ impl Engine {
 
     /// Wakes callers whose calls are complete.
     fn answer(&self, served: Vec<Arc<Caller>>) {
-        if !served.is_empty() {
-            lock(&self.queue).expect(served.len());
-            let (blocked, tasks) = served.into_iter().partition(|caller| caller.thread.is_some());
-            group_commit::wake_all(blocked);
-            // A task's waker may panic, and whoever answers has yet to see to the next sync.
-            let _ = catch_unwind(AssertUnwindSafe(|| self.answer_tasks(tasks)));
-        }
+        let (blocked, tasks) = served.into_iter().partition(|caller| caller.thread.is_some());
+        group_commit::wake_all(blocked);
+        // A task's waker may panic, and whoever answers has yet to see to the next sync.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.answer_tasks(tasks)));
     }
 
     #[cfg(not(feature = "tokio"))]

@@ -52,16 +52,23 @@ impl SyncQueue {
 }
 
 impl Engine {
+    fn sync(&self) -> (Vec<Arc<Caller>>, Option<Arc<Caller>>) {
+        let (served, next) = self.syncs.as_ref().map(SyncQueue::sync).unwrap_or_default();
+        lock(&self.queue).expect(served.len());
+        (served, next)
+    }
+
     /// Syncs once on a caller's thread, which must not be kept for the sake of later callers.
     pub(super) fn sync_once(&self) {
-        let Some((served, next)) = self.syncs.as_ref().map(SyncQueue::sync) else { return };
+        let (served, next) = self.sync();
         next.into_iter().for_each(|next| self.appoint(next, Status::Syncing));
         self.answer(served);
     }
 
     /// Syncs on a thread of the engine's, until nobody waits.
     pub(super) fn sync_all(&self) {
-        while let Some((served, next)) = self.syncs.as_ref().map(SyncQueue::sync) {
+        loop {
+            let (served, next) = self.sync();
             self.answer(served);
             if next.is_none() {
                 break;

@@ -115,7 +115,7 @@ impl WriteQueue {
         leads
     }
 
-    /// Notes that callers have been answered.
+    /// Notes that callers are about to be answered.
     pub fn expect(&mut self, callers: usize) {
         self.returning += callers;
     }
@@ -147,13 +147,14 @@ impl WriteQueue {
         self.waiting.is_empty() && members.len() < MOST_MEMBERS && self.returning > 0
     }
 
-    /// Ends the write of a caller that led `alone`, or else the shared one.
+    /// Ends the write of a caller that led `alone`, or else the shared one, which has `served` some.
     /// Puts `retries` back at the front, and gives the callers that lead next.
-    pub fn end(&mut self, alone: Option<&Arc<Caller>>, retries: Vec<Arc<Caller>>) -> Vec<Arc<Caller>> {
+    pub fn end(&mut self, alone: Option<&Arc<Caller>>, served: usize, retries: Vec<Arc<Caller>>) -> Vec<Arc<Caller>> {
         match alone {
             Some(leader) => self.alone.retain(|other| !Arc::ptr_eq(other, leader)),
             None => self.is_sharing = false,
         }
+        self.expect(served);
         retries.into_iter().rev().for_each(|caller| self.waiting.push_front(caller));
         let (mut leaders, mut at) = (Vec::new(), 0);
         while self.alone.len() + usize::from(self.is_sharing) < self.writers

@@ -11,15 +11,12 @@ use std::time::{Duration, Instant};
 
 use super::files::Files;
 use crate::error::{Error, Result};
-use crate::spin::Spin;
+use crate::spin::{self, Spin};
 use crate::sync::lock;
 use crate::sys::fork::Unshared;
 
 /// How long a writer may go on committing before it looks whether others wait.
 const SLICE: Duration = Duration::from_millis(1);
-
-/// How long a writer keeps trying before it sleeps. That covers several commits of another process.
-const SPIN: Duration = Duration::from_micros(300);
 
 pub struct Turnstile {
     waiting: Unshared<File>,
@@ -29,11 +26,7 @@ pub struct Turnstile {
 
 impl Turnstile {
     pub fn open(files: &Files) -> Result<Self> {
-        Ok(Self {
-            waiting: files.open_in_folder("waiting")?,
-            slice_began: Mutex::new(None),
-            spin: Spin::for_up_to(SPIN),
-        })
+        Ok(Self { waiting: files.open_in_folder("waiting")?, slice_began: Mutex::new(None), spin: Spin::default() })
     }
 
     /// Calls `try_lock` until it is not busy, or `deadline` has passed.
@@ -45,7 +38,7 @@ impl Turnstile {
         }
         let mut unless_busy = || Some(try_lock()).filter(|result| !matches!(result, Err(Error::Busy)));
         if slice_began.is_some()
-            && let Some(done) = unless_busy().or_else(|| self.spin.until(&mut unless_busy))
+            && let Some(done) = unless_busy().or_else(|| self.spin.until(spin::LONGEST, &mut unless_busy))
         {
             return done;
         }
