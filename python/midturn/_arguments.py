@@ -115,3 +115,8 @@ def plain_function(name: str, value: object) -> None:
         raise wrong_type(name, "a function", value)
     if inspect.iscoroutinefunction(value):
         raise TypeError(f"{name} must be a plain function, not an async one")
+
+
+def due(value: datetime | Duration | None) -> tuple[int | None, float | None]:
+    """A due time in milliseconds, or else a delay in seconds."""
+    return (millis("due", value), None) if isinstance(value, datetime) else (None, optional_seconds("due", value))

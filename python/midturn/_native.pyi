@@ -86,6 +86,7 @@ class Edit:
         priority: str | None,
         mode: str | None,
         due_at: int | None,
+        delay: float | None,
         move_to: str | None,
         before: int | None,
         after: int | None,

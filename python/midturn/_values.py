@@ -33,7 +33,7 @@ class Receipt:
     turn: str | None
     """The id of the turn that was running in the context, or was waiting to be resumed."""
     wait_reason: WaitReason | None
-    wait_until: datetime | None
+    waits_until: datetime | None
 
 
 def receipt(fields: Fields) -> Receipt:
@@ -120,7 +120,7 @@ class ContextStats:
     oldest_enqueued_at: datetime | None
     turn_since: datetime | None
     owed_since: datetime | None
-    wait_until: datetime | None
+    waits_until: datetime | None
 
 
 def context_stats(fields: Fields) -> ContextStats:

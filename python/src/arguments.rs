@@ -132,6 +132,7 @@ impl Edit {
         priority: Option<Any>,
         mode: Option<Any>,
         due_at: Option<i64>,
+        delay: Option<f64>,
         move_to: Option<Any>,
         before: Option<u128>,
         after: Option<u128>,
@@ -149,6 +150,9 @@ impl Edit {
         }
         if let Some(due_at) = due_at {
             edit = edit.due_at(date(due_at)?);
+        }
+        if let Some(seconds) = delay {
+            edit = edit.delay(span(seconds));
         }
         if let Some(seconds) = hold_for {
             edit = edit.hold_for(span(seconds));

@@ -162,8 +162,9 @@ def test_an_input_waits_until_it_is_due(queue, clock):
     queue.enqueue("a", "delayed", due=timedelta(hours=1))
     queue.enqueue("a", "dated", due=start + timedelta(hours=2))
     queue.edit(queue.enqueue("a", "edited").uuid, due=start + timedelta(hours=3))
+    queue.edit(queue.enqueue("a", "put off").uuid, due=timedelta(hours=4))
     assert not queue.claim("a")
-    for hours, text in enumerate(["delayed", "dated", "edited"], 1):
+    for hours, text in enumerate(["delayed", "dated", "edited", "put off"], 1):
         clock.advance(3600)
         with queue.claim("a") as batch:
             assert [(item.text, item.due_at) for item in batch] == [(text, start + timedelta(hours=hours))]
@@ -174,7 +175,7 @@ def test_a_held_input_waits_in_its_place(queue, clock):
     queue.edit(first.uuid, hold_for=30)
     assert not queue.claim("a")
     until = clock.now() + timedelta(seconds=30)
-    assert (queue.status(first.uuid).held_until, queue.context_stats("a").wait_until) == (until, until)
+    assert (queue.status(first.uuid).held_until, queue.context_stats("a").waits_until) == (until, until)
     queue.edit(first.uuid, hold_for=0)
     assert texts(queue.claim("a")) == ["held", "behind"]
 
@@ -199,7 +200,7 @@ def test_a_pause_shows_in_receipts_and_stats(queue, clock):
     queue.resume(prefix="chat/")
     queue.claim("chat/1").fail("down")
     receipt = queue.enqueue("chat/1", "again")
-    assert (receipt.wait_reason, receipt.wait_until) == ("backing-off", clock.now() + timedelta(seconds=1))
+    assert (receipt.wait_reason, receipt.waits_until) == ("backing-off", clock.now() + timedelta(seconds=1))
 
 
 def test_the_policy_changes_only_where_it_is_named(queue, clock):

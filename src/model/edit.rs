@@ -16,6 +16,7 @@ pub struct Edit {
     pub(crate) priority: Option<Priority>,
     pub(crate) mode: Option<Mode>,
     pub(crate) due_at: Option<DateTime<Utc>>,
+    pub(crate) delay: Option<Duration>,
     pub(crate) position: Option<Position>,
     pub(crate) hold_for: Option<Duration>,
 }
@@ -47,7 +48,13 @@ impl Edit {
 
     /// Replaces the due time, at which its TTL starts again. One that has passed makes it due now.
     pub fn due_at(mut self, time: DateTime<Utc>) -> Self {
-        self.due_at = Some(time);
+        (self.due_at, self.delay) = (Some(time), None);
+        self
+    }
+
+    /// Makes it [due](Self::due_at) this long after the edit. Zero makes it due now.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        (self.due_at, self.delay) = (None, Some(delay));
         self
     }
 
@@ -69,10 +76,10 @@ impl Edit {
 
 impl fmt::Debug for Edit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { text: _, priority, mode, due_at, position, hold_for } = self;
+        let Self { text: _, priority, mode, due_at, delay, position, hold_for } = self;
         let mut fields = f.debug_struct("Edit");
-        fields.field("priority", priority).field("mode", mode).field("due_at", due_at).field("position", position);
-        fields.field("hold_for", hold_for).finish_non_exhaustive()
+        fields.field("priority", priority).field("mode", mode).field("due_at", due_at).field("delay", delay);
+        fields.field("position", position).field("hold_for", hold_for).finish_non_exhaustive()
     }
 }
 

@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use serde::de::DeserializeSeed;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -107,8 +107,7 @@ impl InputBuilder {
 
     /// Makes it [due](Self::due_at) this long after it is stored.
     pub fn delay(mut self, delay: Duration) -> Self {
-        let due_at = TimeDelta::from_std(delay).ok().and_then(|delay| Utc::now().checked_add_signed(delay));
-        (self.due_at, self.delay) = (due_at.or(Some(DateTime::<Utc>::MAX_UTC)), Some(delay));
+        (self.due_at, self.delay) = (Some(time::date_after(Utc::now(), delay)), Some(delay));
         self
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 
 use crate::error::{Error, Result};
 
@@ -33,6 +33,12 @@ pub(crate) fn system_micros() -> i64 {
 
 pub(crate) fn date(time: Millis) -> DateTime<Utc> {
     DateTime::from_timestamp_millis(time.clamp(0, END)).unwrap_or_default()
+}
+
+/// A time that is too late to be told is the latest that can be, which is not [storable](storable_due).
+pub(crate) fn date_after(time: DateTime<Utc>, delay: Duration) -> DateTime<Utc> {
+    let later = TimeDelta::from_std(delay).ok().and_then(|delay| time.checked_add_signed(delay));
+    later.unwrap_or(DateTime::<Utc>::MAX_UTC)
 }
 
 /// Rounds up, so that nothing is delivered early.

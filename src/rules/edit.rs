@@ -58,7 +58,8 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
         row.is_command = command::name(&body.text).is_some();
     }
     row.is_command &= command::is_allowed(row.source.as_deref(), row.mode);
-    if let Some(due_at) = edit.due_at.map(time::storable_due).transpose()? {
+    let delayed = edit.delay.map(|delay| time::date_after(time::date(tx.now), delay));
+    if let Some(due_at) = delayed.or(edit.due_at).map(time::storable_due).transpose()? {
         (row.due_at, row.position) = (Some(due_at.max(tx.now)), None);
         row.expires_at = enqueue::deadline(tx, &row)?;
     }
@@ -115,9 +116,15 @@ pub fn cancel_by_key(tx: &mut Tx, id: &ContextId, uuid: Uuid) -> Step<bool> {
 /// Edits an input, or keeps the new text until it arrives.
 pub fn edit_by_key(tx: &mut Tx, id: &ContextId, uuid: Uuid, change: &Edit) -> Step<Option<QueuedInput>> {
     match change {
-        Edit { text: Some(text), priority: None, mode: None, due_at: None, position: None, hold_for: None }
-            if !has_arrived(tx, uuid)? =>
-        {
+        Edit {
+            text: Some(text),
+            priority: None,
+            mode: None,
+            due_at: None,
+            delay: None,
+            position: None,
+            hold_for: None,
+        } if !has_arrived(tx, uuid)? => {
             remember(tx, QueuedInput::builder(id, text).uuid(uuid).build()?, State::Expired, EARLY_EDIT).map(|()| None)
         }
         _ => edit(tx, uuid, change).map(Some),

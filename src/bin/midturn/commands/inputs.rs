@@ -1,10 +1,8 @@
 //! The commands that store, find or change one input.
 
 use std::io::{self, Read, Write};
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use chrono::{DateTime, TimeDelta, Utc};
 use midturn::{Edit, Error, InputBuilder, MessageQueueManager, Mode, Position, QueuedInput, Record, State};
 
 use crate::args::{self, Enqueue, InputId};
@@ -78,7 +76,8 @@ pub fn edit(queue: &MessageQueueManager, arguments: args::Edit, out: &mut Out) -
     let mut edit = arguments.text.map(text_or_stdin).transpose()?.into_iter().fold(Edit::new(), Edit::text);
     edit = arguments.priority.into_iter().fold(edit, Edit::priority);
     edit = arguments.mode.into_iter().fold(edit, Edit::mode);
-    edit = arguments.at.or(arguments.delay.map(due_after)).into_iter().fold(edit, Edit::due_at);
+    edit = arguments.at.into_iter().fold(edit, Edit::due_at);
+    edit = arguments.delay.into_iter().fold(edit, Edit::delay);
     edit = position.into_iter().fold(edit, Edit::move_to);
 
     let (context, key) = match arguments.target.id() {
@@ -98,15 +97,6 @@ pub fn edit(queue: &MessageQueueManager, arguments: args::Edit, out: &mut Out) -
     })?;
     let outcome = if edited.is_some() { "edited" } else { "it has not arrived, and will get this text when it does" };
     Ok(writeln!(out, "{outcome}")?)
-}
-
-fn due_after(delay: Duration) -> DateTime<Utc> {
-    // The present would be rounded up, and a move in the same edit would then find the input not due yet.
-    if delay.is_zero() {
-        return DateTime::UNIX_EPOCH;
-    }
-    let due_at = TimeDelta::from_std(delay).ok().and_then(|delay| Utc::now().checked_add_signed(delay));
-    due_at.unwrap_or(DateTime::<Utc>::MAX_UTC)
 }
 
 fn text_or_stdin(text: String) -> Result<String> {
