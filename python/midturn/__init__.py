@@ -1,5 +1,13 @@
 """A durable queue for what people type while an LLM agent is working.
 
+    def answer(turn):
+        with turn.take_seed() as batch:  # acks when the block ends without an error
+            print(turn.context, midturn.prompt.merge(batch).text)
+
+    queue = midturn.Queue("queue.db")
+    queue.enqueue("chat/1", "hello")
+    queue.serve(answer, prefix="chat/").run()
+
 Start at `Queue`, or at its twin `AsyncQueue`. `Queue.serve` runs one turn at a time in each context.
 """
 
@@ -24,6 +32,7 @@ from ._errors import (
     OpenError,
     QueueFullError,
     ReentrantError,
+    StoppedError,
     StorageError,
     SyncFailedError,
     TooLargeError,
@@ -85,6 +94,7 @@ __all__ = [
     "Server",
     "State",
     "Stats",
+    "StoppedError",
     "StorageError",
     "SyncFailedError",
     "TooLargeError",

@@ -52,6 +52,17 @@ class TurnLostError(Error):
     """The turn has ended or was taken away, and the call changed nothing."""
 
 
+class StoppedError(Error):
+    """Stop was pressed for the turn `turn_id`. If a handler lets this out, `serve` finishes that turn."""
+
+    def __init__(self, turn_id: str) -> None:
+        super().__init__(turn_id)
+        self.turn_id = turn_id
+
+    def __str__(self) -> str:
+        return f"turn {self.turn_id} was stopped"
+
+
 class CursorTooOldError(Error):
     """Events after the cursor have been pruned."""
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 from . import _event_loop, _native
 from ._claim import describe
-from ._errors import TurnLostError
+from ._errors import StoppedError, TurnLostError
 from ._turn import AsyncTurn, Turn
 from ._twins import Coro, complete
 
@@ -192,7 +192,12 @@ class AsyncServer(BaseServer):
 
     async def _handle(self, job: _native.Job) -> None:
         try:
-            await self._handler(AsyncTurn(job.take_turn()))
+            turn = AsyncTurn(job.take_turn())
+            try:
+                await self._handler(turn)
+            except StoppedError as stopped:
+                if stopped.turn_id != turn.id:
+                    raise
         except Exception as error:
             self._report(job, error)
         else:

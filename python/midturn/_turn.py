@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+import inspect
+from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Generic, Literal, TypeAlias, TypeVar
@@ -13,10 +14,10 @@ from . import _arguments as arguments
 from . import _native
 from ._arguments import Duration
 from ._claim import AsyncClaim, AwaitingScope, BaseClaim, BlockingScope, Claim, Scope, describe
-from ._errors import Error
+from ._errors import Error, StoppedError
 from ._input import Predicate, Priority, date, predicate
 from ._transaction import AsyncTransaction, BaseTransaction, Transaction
-from ._twins import Coro, call, entered
+from ._twins import call, entered
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -195,15 +196,15 @@ class AsyncTurn(BaseTurn[AsyncClaim, AsyncTransaction], AwaitingScope):
         """See `Turn.finish`."""
         return self._followed_by(await self._finish())
 
-    async def unless_stopped(self, work: Coro[T]) -> T | None:
-        """Awaits `work`, such as a call of a model, and cancels it at Stop, which gives None.
+    async def unless_stopped(self, work: Awaitable[T]) -> T:
+        """Awaits `work`, such as a call of a model or a `gather`. At Stop it cancels that, and raises `StoppedError`.
 
-        If Stop has been pressed already, `work` is not started. Either way it has ended when this returns.
+        If Stop has been pressed already, a coroutine is not started. Either way `work` has ended when this returns.
         """
-        with contextlib.closing(work):
-            if await self.wait_for_stop(0):
-                return None
-            working, stop = asyncio.create_task(work), asyncio.create_task(self.wait_for_stop())
+        with contextlib.closing(work) if inspect.iscoroutine(work) else contextlib.nullcontext():
+            if inspect.iscoroutine(work) and await self.wait_for_stop(0):
+                raise StoppedError(self.id)
+            working, stop = asyncio.ensure_future(work), asyncio.create_task(self.wait_for_stop())
             try:
                 done, _ = await asyncio.wait([working, stop], return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -213,4 +214,4 @@ class AsyncTurn(BaseTurn[AsyncClaim, AsyncTransaction], AwaitingScope):
         if working in done:
             return working.result()
         stop.result()
-        return None
+        raise StoppedError(self.id)

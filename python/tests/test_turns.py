@@ -54,8 +54,28 @@ async def test_stop_cuts_work_short_and_starts_no_more(file):
 
     async with midturn.AsyncQueue(file) as queue, await queue.begin_turn("a") as turn:
         assert await turn.unless_stopped(asyncio.sleep(0, 7)) == 7
-        assert [await turn.unless_stopped(work()) for _ in range(2)] == [None, None]
+        assert await turn.unless_stopped(asyncio.sleep(0)) is None
+        assert await turn.unless_stopped(asyncio.gather(asyncio.sleep(0, 1), asyncio.sleep(0, 2))) == [1, 2]
+        for _ in range(2):
+            with pytest.raises(midturn.StoppedError, match=turn.id):
+                await turn.unless_stopped(work())
+        with pytest.raises(midturn.StoppedError):
+            await turn.unless_stopped(task := asyncio.create_task(asyncio.Event().wait()))
+        assert task.cancelled()
         assert steps == ["began", "ended"]
+
+
+async def test_serve_finishes_a_turn_whose_handler_lets_its_stop_out(file, caplog):
+    async def handle(turn):
+        await turn.take_seed().ack()
+        await queue.interrupt("a")
+        await turn.unless_stopped(asyncio.Event().wait())
+
+    async with midturn.AsyncQueue(file) as queue:
+        await queue.enqueue("a", "hello")
+        await queue.serve(handle, "a", until_idle=True).run()
+        names = [event.name async for event in queue.follow(after="start", timeout=0)]
+    assert (names[-2:], caplog.records) == (["stopped", "finished"], [])
 
 
 def test_a_turn_waits_for_a_command(queue):

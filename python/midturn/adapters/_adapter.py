@@ -1,15 +1,14 @@
 """One turn, in any framework."""
 
-import contextlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Any, ClassVar
 
-from .. import AsyncClaim, AsyncTurn, Duration, Error, prompt
+from .. import AsyncClaim, AsyncTurn, Duration, Error, StoppedError, prompt
 from .._arguments import seconds
 from .._claim import describe
 from ._inbox import Inbox, NotSavedError
@@ -21,10 +20,6 @@ FIRST_BACK_OFF, LONGEST_BACK_OFF = 1.0, 60.0
 """The seconds before a request for approval that could not be shown is shown again."""
 
 log = logging.getLogger("midturn")
-
-
-class Stopped(Exception):
-    """A person has ended the turn."""
 
 
 @dataclass(kw_only=True)
@@ -84,11 +79,11 @@ class Adapter(ABC):
             try:
                 await self._answer(turn, inbox, transcript)
             except Exception as error:
-                if not isinstance(error, (Stopped, NotSavedError, *self._permanent_errors)):
+                if not isinstance(error, (StoppedError, NotSavedError, *self._permanent_errors)):
                     raise
                 await transcript.close()
                 await inbox.skip((await transcript.load()).uuids)
-                if not isinstance(error, Stopped):
+                if not isinstance(error, StoppedError):
                     await turn.abandon(describe(error))
 
     async def _answer(self, turn: AsyncTurn, inbox: Inbox, transcript: Transcript) -> None:
@@ -108,7 +103,7 @@ class Adapter(ABC):
         must_run, is_resuming = status.is_cut, True
         while must_run:
             decision = await self._decide(turn, transcript, status.approval, is_resuming) if status.approval else None
-            await _unless_stopped(turn, transcript.run(decision))
+            await turn.unless_stopped(transcript.run(decision))
             status = await transcript.load()
             await inbox.skip(status.uuids)
             must_run, is_resuming = status.approval is not None, False
@@ -119,16 +114,16 @@ class Adapter(ABC):
         # A decision that waits already, as after a double click, is not about this request. The exception is one that
         # was sent after an earlier attempt at the turn had shown the request.
         while command := await turn.wait_for_command(COMMANDS, 0):
-            decision = await _take_decision(command)
+            decision = await _take_decision(turn, command)
             if is_resuming and approval.asked_at and command[0].enqueued_at > approval.asked_at:
                 return decision
         remaining, back_off = seconds("approval_timeout", self.approval_timeout), FIRST_BACK_OFF
         while True:
             wait = remaining if await self._ask(turn, transcript, approval) else min(back_off, remaining)
             if command := await turn.wait_for_command(COMMANDS, wait):
-                return await _take_decision(command)
+                return await _take_decision(turn, command)
             if await turn.check_signal() == "stopped":
-                raise Stopped
+                raise StoppedError(turn.id)
             if wait == remaining:
                 return Decision(False, "Nobody answered in time.")
             remaining, back_off = remaining - wait, min(2 * back_off, LONGEST_BACK_OFF)
@@ -150,11 +145,11 @@ class Adapter(ABC):
         return True
 
 
-async def _take_decision(command: AsyncClaim) -> Decision:
+async def _take_decision(turn: AsyncTurn, command: AsyncClaim) -> Decision:
     name, note = _parse(command)
     if name == CLEAR:
         await command.release()
-        raise Stopped
+        raise StoppedError(turn.id)
     # Acked before it is applied, a decision may have to be asked for twice, but can never answer two requests.
     await command.ack()
     return Decision(name == APPROVE, note)
@@ -173,15 +168,3 @@ async def _run_command(command: AsyncClaim, transcript: Transcript) -> None:
     if name == CLEAR:
         await transcript.clear()
     await command.ack()
-
-
-async def _unless_stopped(turn: AsyncTurn, run: Coroutine[Any, Any, None]) -> None:
-    """Awaits a run, or cancels it at Stop. Either way it has ended when this returns."""
-
-    async def has_run() -> bool:
-        await run
-        return True
-
-    with contextlib.closing(run):
-        if not await turn.unless_stopped(has_run()):
-            raise Stopped
