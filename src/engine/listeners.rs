@@ -62,7 +62,8 @@ impl Listeners {
 fn warn_of(notice: &Notice) {
     match notice {
         Notice::Turn(event @ TurnEvent { change: TurnChange::GivenUp, .. }) => {
-            tracing::warn!(ctx = %event.context.as_str().escape_debug(), turn = %event.turn, "a turn was given up");
+            let (ctx, reason) = (event.context.as_str().escape_debug(), event.reason.as_deref().unwrap_or_default());
+            tracing::warn!(%ctx, turn = %event.turn, ?reason, "a turn was given up");
         }
         Notice::Input(event @ Event { input, change: Change::Removed(Removal::Dead), .. }) => {
             let what = if event.reason() == Some(UNREADABLE) { "cannot be read, and is dead" } else { "was given up" };
