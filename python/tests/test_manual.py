@@ -2,8 +2,11 @@
 
 import inspect
 import re
+import runpy
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import midturn
@@ -29,10 +32,24 @@ def test_the_readmes_server_answers_its_message(tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout.readline() == "chat/1 plan a weekend in Busan []\n"
-            with midturn.Queue(tmp_path / "queue.db") as queue:
-                assert any(event.name == "finished" for event in queue.follow(after="start"))
+            server.terminate()
+            assert server.wait() == 0
         finally:
             server.kill()
+
+
+def test_the_recipe_saves_and_answers_once_what_comes_twice(tmp_path, monkeypatch):
+    well_typed_code_of("docs/recipes.md", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    answer = runpy.run_path("page.py")["answer"]
+    with midturn.Queue("queue.db") as queue:
+        # A queue that has forgotten the ack delivers the input again.
+        for _ in range(2):
+            queue.enqueue("chat", "hello", key="1")
+            queue.serve(answer, "chat", until_idle=True).run()
+            assert queue.purge("acked") == 1
+    with closing(sqlite3.connect("transcript.db")) as db:
+        assert db.execute("SELECT text FROM messages").fetchall() == [("hello",), ("Hello.",)]
 
 
 def test_mypy_tells_the_two_forms_apart(tmp_path):

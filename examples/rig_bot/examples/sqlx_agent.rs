@@ -13,7 +13,7 @@ async fn main() -> Result<(), BoxError> {
     let db = SqlitePool::connect("sqlite://transcript.db?mode=rwc").await?;
     query(CREATE).execute(&db).await?;
     // Each turn gets a clone of the closure, and so of the pool.
-    Ok(queue.serve(Contexts::All).until(tokio::signal::ctrl_c()).run(move |turn| answer(db, turn)).await?)
+    Ok(queue.serve(Contexts::prefix("chat/")?).until(tokio::signal::ctrl_c()).run(move |turn| answer(db, turn)).await?)
 }
 
 async fn answer(db: SqlitePool, turn: Turn) -> Result<(), BoxError> {
@@ -21,8 +21,9 @@ async fn answer(db: SqlitePool, turn: Turn) -> Result<(), BoxError> {
     save(&db, chat, turn.take_seed()).await?; // and likewise each `turn.steer().await?`
 
     // The process may have died after it saved the answer, and before the turn finished.
+    // Only a final answer has the role "assistant" here. Give tool calls and results other roles.
     let last = query_scalar("SELECT role FROM messages WHERE chat = ? ORDER BY id DESC LIMIT 1").bind(chat);
-    if last.fetch_optional(&db).await? == Some("user".to_owned()) {
+    if last.fetch_optional(&db).await? != Some("assistant".to_owned()) {
         let reply = "Hello."; // your model and tools
         query(INSERT).bind(chat).bind("assistant").bind(reply).bind("[]").bind("[]").execute(&db).await?;
     }
