@@ -63,6 +63,8 @@ struct WorkingCopy {
     /// What the repository has, from the first change until that is stored.
     stored: Option<(Counts, Control)>,
     notifies: bool,
+    /// Whether its counts are stored even if they have not changed.
+    is_pinned: bool,
 }
 
 /// One transaction.
@@ -286,10 +288,13 @@ impl<'a> Tx<'a> {
         let Store::Write(store) = &mut self.store else { return Ok(()) };
         let mut has_new_total = false;
         for id in self.changed.drain(..) {
-            let Some(WorkingCopy { counts, control, stored, notifies }) = self.contexts.get_mut(&id) else { continue };
+            let Some(WorkingCopy { counts, control, stored, notifies, is_pinned }) = self.contexts.get_mut(&id) else {
+                continue;
+            };
             let (old_counts, old_control) = stored.take().unwrap_or_default();
             has_new_total |= counts.pending + counts.claimed != old_counts.pending + old_counts.claimed;
-            if *counts != old_counts || (old_counts, &old_control) == (Counts::default(), &Control::default()) {
+            let may_be_new = (old_counts, &old_control) == (Counts::default(), &Control::default());
+            if std::mem::take(is_pinned) || *counts != old_counts || may_be_new {
                 store.apply(Mutation::SetCounts(&id, *counts))?;
             }
             if *control != old_control {
@@ -322,8 +327,7 @@ impl<'a> Tx<'a> {
 
     /// Makes the commit depend on a context's being as it was read, although nothing in it changes.
     pub fn pin(&mut self, id: &ContextId) -> Step<()> {
-        let counts = self.counts(id)?;
-        Ok(self.write()?.apply(Mutation::SetCounts(id, counts))?)
+        self.changing(id).map(|copy| copy.is_pinned = true)
     }
 
     /// Wakes the waiters of a context, here and in other processes, after the commit.

@@ -74,3 +74,17 @@ fn a_waiter_is_woken_by_its_own_manager_and_by_another_process() -> Result<()> {
     assert!(only_if_woken(turn.signal().wait_for_stop(Duration::MAX), stop)?);
     Ok(())
 }
+
+#[tokio::test]
+async fn counts_stay_right_when_a_call_undoes_a_turns_transaction_in_the_same_commit() -> Result<()> {
+    let place = Place::new();
+    let (queue, main, lock) = (midturn::tokio::MessageQueueManager::from(place.open()), id("main"), place.sql());
+    let (turn, input) = (queue.begin_turn(&main).await?.unwrap(), midturn::QueuedInput::builder(&main, "a").key("a"));
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let (stored, removed, ()) =
+        tokio::join!(turn.transaction().enqueue(input.build()?).commit(), queue.remove_by_key(&main, "a"), async {
+            lock.execute_batch("COMMIT").unwrap()
+        });
+    assert_eq!((stored?.len(), removed?, queue.depth(&main).await?), (1, true, 0));
+    Ok(())
+}
