@@ -120,9 +120,8 @@ impl Claim {
 
     /// Empties the claim. Whoever takes what it held must settle that.
     pub(crate) fn hand_over(&mut self) -> Option<Hold> {
-        let inputs = take(&mut self.inputs);
-        let first = inputs.first()?.sequence()?;
-        Some(Hold::new(self.holder?, &inputs, self.turn.as_ref().is_some_and(|turn| turn.seed.contains(&first))))
+        let inputs = Some(take(&mut self.inputs)).filter(|inputs| !inputs.is_empty())?;
+        Some(Hold::new(self.holder?, &inputs, self.turn.as_ref().map(|turn| turn.seed.clone()).unwrap_or_default()))
     }
 }
 

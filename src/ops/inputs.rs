@@ -125,5 +125,5 @@ pub(super) fn undo_claim(attempt: &Attempt<Handed>) -> Option<Release> {
 }
 
 pub(super) fn undo_hand_out(handed: &Handed) -> Release {
-    give_back(Hold::new(handed.holder, &handed.inputs, false))
+    give_back(Hold::new(handed.holder, &handed.inputs, Default::default()))
 }

@@ -1,6 +1,7 @@
 //! The one settlement rule behind ack, release, fail, abandon, a drop and an owner's death.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::cursor::Cursor;
 use super::{Step, Tx, ending, ready_queue, retry};
@@ -21,14 +22,15 @@ pub struct Hold {
     holder: Holder,
     sequences: Vec<u64>,
     pub contexts: Vec<ContextId>,
-    /// A seed that is released is still its turn's. Steering is not, and does not share the turn's fate.
-    is_seed: bool,
+    /// The seed of its turn. What is released of that is still the turn's. Steering is not, and does not
+    /// share the turn's fate.
+    seed: Arc<[u64]>,
 }
 
 impl Hold {
-    pub fn new(holder: Holder, inputs: &[QueuedInput], is_seed: bool) -> Self {
+    pub fn new(holder: Holder, inputs: &[QueuedInput], seed: Arc<[u64]>) -> Self {
         let contexts = BTreeSet::from_iter(inputs.iter().map(QueuedInput::context)).into_iter().cloned().collect();
-        Self { holder, sequences: inputs.iter().filter_map(QueuedInput::sequence).collect(), contexts, is_seed }
+        Self { holder, sequences: inputs.iter().filter_map(QueuedInput::sequence).collect(), contexts, seed }
     }
 
     /// Settles every input, or fails if one was taken away.
@@ -39,9 +41,10 @@ impl Hold {
     /// Settles the inputs that are still held, and counts them.
     pub fn settle_held(&self, tx: &mut Tx, verdict: &Verdict) -> Step<usize> {
         let (mut settled, is_alive) = (0, !self.sequences.is_empty() && tx.is_alive(self.holder.owner)?);
+        let seed = matches!(verdict, Verdict::Release).then(|| BTreeSet::from_iter(self.seed.iter()));
         for page in self.sequences.chunks(PAGE).filter(|_| is_alive) {
             for row in tx.rows(Scan::Sequences(page), PAGE)?.into_iter().filter(|row| row.holder == Some(self.holder)) {
-                let turn = row.turn.filter(|_| self.is_seed || !matches!(verdict, Verdict::Release));
+                let turn = row.turn.filter(|_| seed.as_ref().is_none_or(|seed| seed.contains(&row.sequence)));
                 apply(tx, Row { turn, ..row }, verdict)?;
                 settled += 1;
             }

@@ -238,3 +238,15 @@ pub fn steering_that_was_given_back_is_not_given_up_with_its_turn(rig: &Rig) -> 
     );
     Ok(())
 }
+
+pub fn released_steering_is_spared_even_beside_the_seed(rig: &Rig) -> Result<()> {
+    let seed = rig.put("seed")?[0];
+    let turn = rig.queue.begin_turn(&rig.main)?.expect("the context is idle");
+    turn.take_seed().release()?;
+    let steering = rig.put("steering")?[0];
+    turn.steer()?.release()?;
+    turn.abandon("no")?;
+    let state = |uuid| rig.queue.status(uuid).map(|record| record.map(|record| record.state));
+    assert_eq!((state(seed)?, state(steering)?), (Some(State::Dead), Some(State::Pending)));
+    Ok(())
+}

@@ -191,6 +191,7 @@ macro_rules! __contract_cases {
             the_interceptor_counts_what_other_owners_did
         ]
         failures: [
+            released_steering_is_spared_even_beside_the_seed
             chats_outlast_an_outage_by_themselves
             a_failing_turn_backs_off_and_is_given_up_by_time
             failed_claims_back_off_in_order_and_only_now_input_passes
