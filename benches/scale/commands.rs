@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::support::*;
 
-/// What to run first, untimed, and the command. `U` is the uuid of an input that waits, and `E` the log's end.
+/// What to run first, untimed, and the command. `U` is the uuid of an input that waits, `K` a new key,
+/// and `E` the log's end.
 const COMMANDS: [(&str, &str); 22] = [
     ("", "init"),
     ("drain --context c0 --limit 1", "enqueue --context c0 hello"),
@@ -18,7 +19,7 @@ const COMMANDS: [(&str, &str); 22] = [
     ("pause --context other", "resume --context other"),
     ("", "interrupt --context c0"),
     ("", "interrupt --prefix c"),
-    ("enqueue --context other --key k hello", "status --context other --key k"),
+    ("enqueue --context other --key K hello", "status --context other --key K"),
     ("", "watch --from E --no-wait"),
     ("", "release --context c0"),
     ("", "policy"),
@@ -35,7 +36,8 @@ pub fn on_each_file() {
     header("Command", SHAPES.map(|(name, ..)| name));
     for (before, command) in COMMANDS {
         let sample = |file: &std::path::Path| -> Duration {
-            let (mut command, copy) = (command.to_owned(), new_file());
+            let (key, copy) = (midturn::Uuid::new_v4().to_string(), new_file());
+            let (before, mut command) = (before.replace('K', &key), command.replace('K', &key));
             if command.contains('U') {
                 let uuid = open(file).enqueue(input(&context(usize::MAX))).unwrap().uuid();
                 command = command.replace('U', &uuid.to_string());
@@ -44,7 +46,7 @@ pub fn on_each_file() {
                 command = command.replace('E', &open(file).event_cursor().unwrap().to_string());
             }
             if !before.is_empty() {
-                run(file, before);
+                run(file, &before);
             }
             let time = run(file, &command.replace('B', copy.to_str().unwrap()));
             let _ = std::fs::remove_file(copy);
