@@ -6,8 +6,8 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, Once};
 
 use super::disk;
 use super::errors::from_io;
@@ -18,26 +18,31 @@ use crate::sync::lock;
 pub struct WalSync {
     /// It is open from the start, since Linux reports a lost write only to descriptors that were.
     file: File,
-    /// The WAL's path, until its folder has been synced. Each sync holds this lock, because the system
-    /// may report a failure to only one of two that overlap.
-    unsynced_name: Mutex<Option<PathBuf>>,
+    path: PathBuf,
+    folder_synced: Once,
+    /// Each sync holds this, because the system may report a failure to only one of two that overlap.
+    syncing: Mutex<()>,
     has_failed: AtomicBool,
 }
 
 impl WalSync {
     pub fn open(files: &Files) -> Result<Self> {
         let file = disk::private().read(true).open(&files.wal).map_err(|error| from_io("open the WAL", error))?;
-        Ok(Self { file, unsynced_name: Mutex::new(Some(files.wal.clone())), has_failed: AtomicBool::new(false) })
+        Ok(Self {
+            file,
+            path: files.wal.clone(),
+            folder_synced: Once::new(),
+            syncing: Mutex::new(()),
+            has_failed: AtomicBool::new(false),
+        })
     }
 
     /// Makes every commit so far durable, whichever process made it.
     pub fn sync(&self) -> Result<()> {
-        let mut unsynced_name = lock(&self.unsynced_name);
-        self.check()?;
-        self.note(sync_data(&self.file).map_err(|_| Error::SyncFailed))?;
+        self.around(|| sync_data(&self.file).map_err(|_| Error::SyncFailed))?;
         // Whoever created the WAL may not have lived to do this. As in SQLite, it may fail, since some
         // file systems cannot sync a folder.
-        let _ = unsynced_name.take().map(|wal| disk::sync_folder_of(&wal));
+        self.folder_synced.call_once(|| drop(disk::sync_folder_of(&self.path)));
         Ok(())
     }
 
@@ -55,20 +60,17 @@ impl WalSync {
         Ok(())
     }
 
-    /// Runs work in which SQLite syncs the WAL itself, such as a checkpoint.
+    /// Runs work that syncs the WAL, such as a checkpoint, and remembers if that sync fails.
     pub fn around<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _alone = lock(&self.unsynced_name);
-        self.check().and_then(|()| self.note(work()))
+        let _alone = lock(&self.syncing);
+        let result = self.check().and_then(|()| work());
+        self.has_failed.fetch_or(matches!(result, Err(Error::SyncFailed)), Ordering::SeqCst);
+        result
     }
 
     /// Fails once any sync has. A later one could succeed, although the system has dropped the data.
     pub fn check(&self) -> Result<()> {
         if self.has_failed.load(Ordering::SeqCst) { Err(Error::SyncFailed) } else { Ok(()) }
-    }
-
-    fn note<T>(&self, result: Result<T>) -> Result<T> {
-        self.has_failed.fetch_or(matches!(result, Err(Error::SyncFailed)), Ordering::SeqCst);
-        result
     }
 }
 
