@@ -40,8 +40,7 @@ fn survives(threads: usize, call: u64, errno: i32, seed: u64) -> bool {
         opened => opened.ok(),
     };
     // Nothing that was confirmed may depend on what failed, even if the power goes now.
-    let mut image = Image::default();
-    disk.state().steps.iter().for_each(|step| image.replay(step));
+    let image = Image::of(&disk);
     assert_eq!(broken_promise(&image.cut(&mut Rng::with_seed(seed + call)).path().join("agent.db"), &image), None);
 
     resumes(&queue.unwrap_or_else(|| open(&disk.file(), Durability::PowerSafe).unwrap()));
@@ -103,9 +102,8 @@ fn what_is_confirmed_after_a_failed_sync_and_a_reopening_survives_a_power_cut() 
     drop(queue);
 
     let queue = open(&disk.file(), Durability::PowerSafe).unwrap();
-    let (confirmed, mut image) = (put(&queue, "after").unwrap(), Image::default());
-    disk.state().steps.iter().for_each(|step| image.replay(step));
-    let folder = image.cut(&mut Rng::with_seed(1));
+    let confirmed = put(&queue, "after").unwrap();
+    let folder = Image::of(&disk).cut(&mut Rng::with_seed(1));
     assert!(open(&folder.path().join("agent.db"), Durability::Relaxed).unwrap().status(confirmed).unwrap().is_some());
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use midturn::{EventCursor, LoggedEvent, Uuid};
 
-use crate::shim::Step;
+use crate::shim::{Disk, Step};
 
 const SECTOR: usize = 512;
 
@@ -30,6 +30,13 @@ pub struct Image {
 }
 
 impl Image {
+    /// As of everything that has happened on a disk.
+    pub fn of(disk: &Disk) -> Self {
+        let mut image = Self::default();
+        disk.state().steps.iter().for_each(|step| image.replay(step));
+        image
+    }
+
     pub fn replay(&mut self, step: &Step) {
         self.steps += 1;
         let number = self.steps;

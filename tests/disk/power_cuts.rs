@@ -65,36 +65,32 @@ fn with_relaxed_durability_the_same_test_fails() {
     assert!(broken.ends_with("is lost") || broken.ends_with("is undone"));
 }
 
-#[test]
-fn a_duplicate_receipt_is_as_durable_as_a_new_one() {
+/// Checks that `confirm` makes an input durable which is visible but not synced, as a producer killed in
+/// mid-commit can leave it.
+fn assert_makes_durable(confirm: impl FnOnce(&MessageQueueManager, &QueuedInput)) {
     let (disk, input) = (Disk::new(), QueuedInput::builder(&ContextId::new("main").unwrap(), "a").build().unwrap());
     let (careless, careful) =
         (open(&disk.file(), Durability::Relaxed).unwrap(), open(&disk.file(), Durability::PowerSafe).unwrap());
-    // This leaves a row that is visible but not synced, as a producer killed in mid-commit can.
     careless.enqueue(input.clone()).unwrap();
-    assert!(careful.enqueue(input.clone()).unwrap().is_duplicate());
-    assert_survives(&disk, &input);
-}
+    confirm(&careful, &input);
 
-fn assert_survives(disk: &Disk, input: &QueuedInput) {
-    let mut image = Image::default();
-    disk.state().steps.iter().for_each(|step| image.replay(step));
+    let image = Image::of(&disk);
     for seed in 0..10 {
         let folder = image.cut(&mut Rng::with_seed(seed));
         assert!(
-            open(&folder.path().join("agent.db"), Durability::Relaxed).unwrap().snapshot().unwrap().contains(input)
+            open(&folder.path().join("agent.db"), Durability::Relaxed).unwrap().snapshot().unwrap().contains(&input)
         );
     }
 }
 
 #[test]
+fn a_duplicate_receipt_is_as_durable_as_a_new_one() {
+    assert_makes_durable(|queue, input| assert!(queue.enqueue(input.clone()).unwrap().is_duplicate()));
+}
+
+#[test]
 fn an_empty_transaction_makes_what_was_seen_durable() {
-    let (disk, input) = (Disk::new(), QueuedInput::builder(&ContextId::new("main").unwrap(), "a").build().unwrap());
-    let (careless, careful) =
-        (open(&disk.file(), Durability::Relaxed).unwrap(), open(&disk.file(), Durability::PowerSafe).unwrap());
-    careless.enqueue(input.clone()).unwrap();
-    careful.transaction().commit().unwrap();
-    assert_survives(&disk, &input);
+    assert_makes_durable(|queue, _| drop(queue.transaction().commit().unwrap()));
 }
 
 #[test]
