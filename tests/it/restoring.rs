@@ -70,6 +70,19 @@ fn a_killed_agents_file_finds_its_wal_after_a_move() {
 }
 
 #[test]
+fn a_killed_agents_file_finds_its_wal_when_its_folder_is_renamed_too() {
+    for has_successor in [false, true] {
+        let (place, new) = (killed(), Place::new());
+        fs::rename(&place.file, place.beside(".old")).unwrap();
+        if has_successor {
+            put(&place.open(), "x");
+        }
+        fs::rename(place.folder.path(), new.folder.path()).unwrap();
+        assert_eq!(contents(new.beside(".old")), "ab");
+    }
+}
+
+#[test]
 fn a_file_that_is_moved_away_and_back_finds_its_wal() {
     let place = killed();
     fs::rename(&place.file, place.beside(".away")).unwrap();
@@ -138,6 +151,19 @@ fn a_backup_that_is_copied_or_moved_over_a_killed_agents_file_opens_whole() {
             assert_eq!(named(&place, "-wal").len(), 1);
         }
     }
+}
+
+#[test]
+fn a_backup_opens_whole_beside_a_wal_that_has_only_the_agents_own_sql() {
+    let (place, backup) = (Place::new(), Place::new());
+    let mut agent = Script::start(&place, &["open", "put a", "connect", "sql CREATE TABLE own AS SELECT 1 AS n"]);
+    place.open().backup(&backup.file).unwrap();
+    assert_eq!(contents(&backup.file), "a");
+    agent.run(&["put b c", "reap", "sql UPDATE own SET n = 2"]);
+    agent.kill();
+    fs::copy(&backup.file, &place.file).unwrap();
+    assert_eq!((contents(&place.file), named(&place, "-wal").len()), ("a".into(), 1));
+    assert_eq!(place.column("SELECT n FROM own"), ["1"]);
 }
 
 #[test]
@@ -239,6 +265,18 @@ fn restore_takes_a_database_with_its_wal_to_a_new_name() {
     SqliteRepository::restore(&backup.file, &place.file).unwrap();
     assert_eq!(named(&place, ""), std::slice::from_ref(&place.file));
     assert_eq!([contents(&place.file), contents(&backup.file)], ["ab", "ab"]);
+}
+
+#[test]
+fn restore_finds_the_wal_of_a_renamed_file_and_leaves_it_to_that_file() {
+    for restores_the_renamed_file in [false, true] {
+        let (place, other) = (killed(), Place::new());
+        put(&other.open(), "x");
+        let old = place.beside(".old");
+        fs::rename(&place.file, &old).unwrap();
+        SqliteRepository::restore(if restores_the_renamed_file { &old } else { &other.file }, &place.file).unwrap();
+        assert_eq!([contents(&place.file), contents(old)], [if restores_the_renamed_file { "ab" } else { "x" }, "ab"]);
+    }
 }
 
 #[test]

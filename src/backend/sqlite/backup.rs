@@ -9,8 +9,9 @@ use rusqlite::Connection;
 
 use super::disk::{self, beside};
 use super::errors::{from_io, translate};
-use super::recovery::{Opening, remove_wal};
-use super::{SqliteRepository, connect, header};
+use super::header::{self, BACKUP_DISTANCE};
+use super::recovery::{Opening, remove_wal, wal_of};
+use super::{SqliteRepository, connect};
 use crate::error::{Error, Result};
 use crate::model::random;
 use crate::repository::MessageQueueRepository;
@@ -34,7 +35,7 @@ pub fn backup(connection: &Connection, counter: u32, to: &Path) -> Result<()> {
         let name = partial.as_os_str().as_encoded_bytes();
         connection.execute("VACUUM INTO CAST(? AS TEXT)", [name]).map_err(translate)?;
         // A counter far from the original's keeps any WAL of the original from fitting the copy.
-        let distance = (random::number()? as u32) >> 2 | 1 << 30;
+        let distance = BACKUP_DISTANCE + random::number()? as u32 % BACKUP_DISTANCE;
         header::set_counter(&file, counter.wrapping_add(distance)).map_err(failed)?;
         file.sync_all().and_then(|()| fs::rename(&partial, &to)).map_err(failed)?;
         disk::sync_folder_of(&to).map_err(failed)
@@ -69,10 +70,10 @@ fn checked_copy(backup: &Path, workspace: &Path) -> Result<PathBuf> {
         std::thread::sleep(Duration::from_millis(2));
     }
     let (unchecked, checked) = (workspace.join("unchecked"), workspace.join("checked"));
-    for suffix in ["", "-wal"].into_iter().filter(|suffix| beside(&source, suffix).exists()) {
+    for (file, suffix) in wal_of(&source).map(|wal| (wal, "-wal")).into_iter().chain([(source, "")]) {
         let copy = |mut from: File| io::copy(&mut from, &mut File::create_new(beside(&unchecked, suffix))?);
         let failed = |error| from_io(&format!("copy {}", backup.display()), error);
-        File::open(beside(&source, suffix)).and_then(copy).map_err(failed)?;
+        File::open(file).and_then(copy).map_err(failed)?;
     }
     let repository = SqliteRepository::options().create(false).open(&unchecked).map_err(|error| match error {
         Error::Open { reason, .. } => refuse(reason),
@@ -100,6 +101,8 @@ fn replace(to: &Path, copy: &Path) -> Result<()> {
         }
         std::thread::sleep(Duration::from_millis(2));
     };
+    // The WAL here may be that of a file which was moved away. If this fails, it is kept below all the same.
+    let _ = old.pair_with_wal();
     // Nobody may open the copy until the old WAL is gone.
     let new = Opening::begin(copy)?;
     disk::share(new.database.file(), &path, false);

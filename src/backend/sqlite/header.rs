@@ -2,13 +2,19 @@
 //!
 //! SQLite replays a WAL over whatever database has the matching name. But every copy of page 1
 //! carries a change counter, which a commit raises by at most one. So a database fits a WAL only
-//! if its counter is in that WAL, or is just below the first one there.
+//! if its counter is in that WAL, or is just below the first one there. midturn puts page 1
+//! into every WAL that it writes. For one that has only another connection's commits, the counter
+//! that the database had at its last opening stands in.
 
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::path::Path;
 
 use super::disk::{read_at, write_at};
+use super::xattr;
+
+/// A backup's change counter is at least this far ahead of its original's, and less than twice as far.
+pub const BACKUP_DISTANCE: u32 = 1 << 30;
 
 /// Where a database has its change counter, and a second copy of it.
 const COUNTERS: [usize; 2] = [24, 92];
@@ -67,7 +73,7 @@ pub fn fit(wal: &Path, database: &File) -> io::Result<Fit> {
     loop {
         let header = Header::read(database)?;
         let Some(mut frames) = Frames::open(wal)? else { return Ok(Fit::Empty) };
-        let fit = frames.fit(header)?;
+        let fit = frames.fit(header, xattr::counter(wal))?;
         let is_same_wal = |again: Frames| again.header == frames.header;
         if fit != Fit::Foreign || (Header::read(database)? == header && Frames::open(wal)?.is_some_and(is_same_wal)) {
             return Ok(fit);
@@ -110,14 +116,15 @@ impl Frames {
         Ok(self.checksum == [word(&self.frame, 16), word(&self.frame, 20)])
     }
 
-    fn fit(&mut self, database: Option<Header>) -> io::Result<Fit> {
+    fn fit(&mut self, database: Option<Header>, at_opening: Option<u32>) -> io::Result<Fit> {
         if !self.advance()? {
             return Ok(Fit::Empty);
         }
         let database = database.filter(|database| database.is_wal_mode && database.page_size == word(&self.header, 8));
         let Some(database) = database else { return Ok(Fit::Foreign) };
         let Some(counter) = database.counter else { return Ok(Fit::Fits) };
-        let mut fit = Fit::Fits;
+        let is_replaced = at_opening.is_some_and(|earlier| counter.wrapping_sub(earlier) >= BACKUP_DISTANCE);
+        let mut fit = if is_replaced { Fit::Foreign } else { Fit::Fits };
         loop {
             if word(&self.frame, 0) == 1 {
                 if word(&self.frame, FRAME_HEADER + COUNTERS[0]).wrapping_sub(counter) <= 1 {

@@ -96,8 +96,10 @@ impl<'a> Opening<'a> {
             // Even an empty WAL has the earlier file's id, and those who still have that file open use it.
             remove_wal(self.path).map_err(failed)?;
         }
-        let Some(id) = id else { return Ok(Ok(())) };
-        let left_behind = self.wal_left_behind(id);
+        if id.is_none() {
+            return Ok(Ok(()));
+        }
+        let left_behind = wal_left_behind(self.path);
         match &left_behind {
             Some(left) if self::fit(left, file).map_err(failed)? == Fit::Fits => {
                 fetch(left, &wal).map_err(|error| from_io(&format!("move {} beside it", left.display()), error))?;
@@ -113,24 +115,38 @@ impl<'a> Opening<'a> {
         Ok(Ok(()))
     }
 
-    /// The WAL that this database had under its last name, unless a copy of it still has that name.
-    fn wal_left_behind(&self, id: uuid::Uuid) -> Option<PathBuf> {
-        let last = xattr::last_path(self.path)?;
-        let identity = |path| stat(path).ok().map(|(identity, _)| identity);
-        let is_copy = xattr::id(&last) == Some(id) && identity(&last) != identity(self.path);
-        let is_own = |wal: &PathBuf| !is_copy && xattr::id(wal) == Some(id);
-        let in_place = (last != self.path && !is_index_locked(&last)).then(|| beside(&last, "-wal"));
-        in_place.into_iter().chain([kept_wal(&last, id)]).find(is_own)
-    }
-
-    /// Marks the database and its WAL as a pair. Call it once a connection has both open.
-    pub fn finish(self) -> Result<()> {
+    /// Marks the database, whose change counter is `counter`, and its WAL as a pair. Call it once a
+    /// connection has both open.
+    pub fn finish(self, counter: u32) -> Result<()> {
         let id = xattr::id(self.path).map_or_else(random::uuid, Ok)?;
         xattr::set_id(self.path, id);
         xattr::set_id(&beside(self.path, "-wal"), id);
+        xattr::set_counter(&beside(self.path, "-wal"), counter);
         xattr::note_path(self.path);
         Ok(())
     }
+}
+
+/// The WAL that has the last commits of a database which nobody uses, wherever that WAL is.
+pub fn wal_of(database: &Path) -> Option<PathBuf> {
+    let wal = beside(database, "-wal");
+    let is_anothers = xattr::id(database).zip(xattr::id(&wal)).is_some_and(|(id, wal_id)| id != wal_id);
+    let has_any = stat(&wal).is_ok_and(|(_, length)| length > 0);
+    (has_any && !is_anothers).then_some(wal).or_else(|| wal_left_behind(database))
+}
+
+/// The WAL that a database had under its last name, unless a copy of it still has that name. Its
+/// folder may have another path by now, or have had one in a container.
+fn wal_left_behind(database: &Path) -> Option<PathBuf> {
+    let (id, last) = (xattr::id(database)?, xattr::last_path(database)?);
+    let identity = |path: &Path| stat(path).ok().map(|(identity, _)| identity);
+    let is_copy = |last: &PathBuf| xattr::id(last) == Some(id) && identity(last) != identity(database);
+    let wals = |last: PathBuf| {
+        let in_place = (last != database && !is_index_locked(&last)).then(|| beside(&last, "-wal"));
+        in_place.into_iter().chain([kept_wal(&last, id)])
+    };
+    let names = [database.with_file_name(last.file_name()?), last];
+    names.into_iter().filter(|last| !is_copy(last)).flat_map(wals).find(|wal| xattr::id(wal) == Some(id))
 }
 
 fn is_index_locked(database: &Path) -> bool {

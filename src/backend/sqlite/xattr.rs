@@ -9,6 +9,8 @@ use uuid::Uuid;
 const ID: &str = "user.midturn.id";
 /// The path under which a database was last opened.
 const PATH: &str = "user.midturn.path";
+/// On a WAL, the change counter that its database had when it was last opened.
+const COUNTER: &str = "user.midturn.counter";
 
 pub fn id(file: &Path) -> Option<Uuid> {
     Uuid::try_parse(&get(file, ID)?).ok()
@@ -24,6 +26,14 @@ pub fn last_path(database: &Path) -> Option<PathBuf> {
 
 pub fn note_path(database: &Path) {
     set(database, PATH, &database.to_string_lossy());
+}
+
+pub fn counter(wal: &Path) -> Option<u32> {
+    get(wal, COUNTER)?.parse().ok()
+}
+
+pub fn set_counter(wal: &Path, counter: u32) {
+    set(wal, COUNTER, &counter.to_string());
 }
 
 cfg_select! {
