@@ -181,11 +181,12 @@ mod linux {
     fn the_claim_of_a_killed_consumer_returns_to_another_user_of_the_group() {
         let (place, tools) = (Place::new(), Place::new());
         put(&place.open(), "a");
-        fs::remove_dir_all(place.beside("-midturn")).unwrap();
         // The program is copied because other users may not be able to reach the build folder. The
         // first consumer's command kills it.
         let script = r#"cp "$1" "$2/midturn" && chmod 755 "$2" && chgrp 60000 . agent.db && chmod g+rwX . agent.db || exit
             as() { user=$1; shift; setpriv --reuid $user --regid $user --groups 60000 "$@"; }
+            as 60001 "$2/midturn" --db agent.db list 2>&1 | grep -q "group and permissions" || exit
+            chgrp -R 60000 agent.db* && chmod -R g+rwX agent.db*
             as 60001 "$2/midturn" --db agent.db drain --context main -- sh -c 'kill -KILL $PPID'
             as 60002 "$2/midturn" --db agent.db drain --context main --json
             rm -r ./*"#;

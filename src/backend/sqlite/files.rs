@@ -181,7 +181,13 @@ impl Files {
                 created => created.inspect(|file| share(file, &self.database, false)),
             }
         };
-        create().map_err(|error| from_io(&format!("create {}", path.display()), error))
+        create().map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied if self.folder.exists() => Error::storage(format!(
+                "{} and all that is in it need the database's group and permissions: {error}",
+                self.folder.display()
+            )),
+            _ => from_io(&format!("create {}", path.display()), error),
+        })
     }
 
     pub fn check_lately(&self) -> Result<()> {
