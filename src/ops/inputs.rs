@@ -80,7 +80,7 @@ pub fn claim<P>(filter: Filter<P>, max_priority: Priority) -> Op<Attempt<Handed>
 where
     P: Fn(&QueuedInput) -> bool,
 {
-    let filter = Filter { max_bytes: MAX_CLAIM_BYTES, ..filter };
+    let filter = Filter { max_bytes: MAX_CLAIM_BYTES, limit: filter.limit.min(select::MOST_INPUTS), ..filter };
     take(Commit::Lazy, filter, max_priority, Purpose::Claim, |tx, batch| select::hand_out(tx, batch, None))
         .undone_by(undo_claim)
 }

@@ -7,7 +7,7 @@ use super::{Attempt, Halt, Step, Tx, ending, owners, ready_queue, retry, schedul
 use crate::model::{Change, ContextId, Contexts, Filter, Mode, Priority, QueuedInput, Removal, State, random};
 use crate::repository::{Holder, Millis, Row, Scan};
 
-/// The most inputs in a seed or a steering batch, so that very short ones cannot fill memory either.
+/// The most inputs in a claim, a seed or a steering batch, so that very short ones cannot fill memory either.
 pub const MOST_INPUTS: usize = 65_536;
 
 /// What a selection is for, which decides where a batch ends.

@@ -50,6 +50,14 @@ fn a_plain_claim_holds_64_mib_at_most() {
     assert_eq!([ack(claim(&queue)), ack(claim(&queue))], [&[0, 1, 2, 3][..], &[4]]);
 }
 
+#[test]
+fn a_plain_claim_holds_65_536_inputs_at_most() {
+    let queue = MessageQueueManager::new(midturn::InMemoryRepository::new()).unwrap();
+    queue.import((0..=65_536).map(|_| Ok(input("a")))).unwrap();
+    let first = claim(&queue);
+    assert_eq!([first.len(), claim(&queue).len()], [65_536, 1]);
+}
+
 #[cfg(target_os = "linux")]
 fn a_small_worker_serves_every_chat(location: &str, queue: &MessageQueueManager) {
     use rustix::process::{Resource, Rlimit, setrlimit};
