@@ -19,11 +19,13 @@ pub struct Request {
     pub is_alone: AtomicBool,
     /// Whether its result is the only copy of what it has removed.
     pub is_delivery: bool,
+    /// Whether it is a search that passes over the contexts which other writers have locked.
+    pub skips_locked: bool,
 }
 
 impl Request {
     pub fn new(commit: Commit, is_alone: bool) -> Self {
-        Self { commit, needs: Needs::default(), is_alone: is_alone.into(), is_delivery: false }
+        Self { commit, needs: Needs::default(), is_alone: is_alone.into(), is_delivery: false, skips_locked: false }
     }
 
     pub fn is_alone(&self) -> bool {
@@ -85,6 +87,12 @@ impl<T, R: FnMut(&mut Tx) -> Step<T>> Op<T, R> {
     /// Keeps it out of shared commits if it runs the user's code, or takes long.
     pub fn alone_if(self, is_alone: bool) -> Self {
         self.request.set_alone(is_alone);
+        self
+    }
+
+    /// Says whether it is a consumer's search, which waits for no context that it has not named.
+    pub fn skipping_locked_if(mut self, skips_locked: bool) -> Self {
+        self.request.skips_locked = skips_locked;
         self
     }
 

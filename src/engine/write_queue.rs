@@ -82,9 +82,11 @@ impl WriteQueue {
 
     /// Whether a caller would only wait for a lock that one of this process's own writes has.
     ///
-    /// That cannot be known of callers that name no context, so those get only half of the writers.
+    /// That cannot be known of callers that may wait for any context, so those get only half of the writers.
     fn is_blocked(&self, caller: &Caller) -> bool {
-        let is_unplaced = |caller: &Caller| caller.request.is_alone() && caller.request.needs.contexts.is_empty();
+        let is_unplaced = |Caller { request, .. }: &Caller| {
+            request.is_alone() && request.needs.contexts.is_empty() && !request.skips_locked
+        };
         if is_unplaced(caller) {
             return 2 * self.alone.iter().filter(|other| is_unplaced(other)).count() >= self.writers;
         }

@@ -73,7 +73,11 @@ fn take<P: Fn(&QueuedInput) -> bool, T>(
     let (contexts, has_predicate) = (filter.contexts.clone(), filter.predicate.is_some());
     let rule =
         move |tx: &mut Tx| select::select(tx, &filter, max_priority, purpose).and_then(|batch| change(tx, batch));
-    Op::new(commit, rule).within(contexts).checking_first().alone_if(has_predicate)
+    Op::new(commit, rule)
+        .within(contexts)
+        .checking_first()
+        .skipping_locked_if(purpose != Purpose::Recall)
+        .alone_if(has_predicate)
 }
 
 pub fn claim<P>(filter: Filter<P>, max_priority: Priority) -> Op<Attempt<Handed>, impl Rule<Attempt<Handed>>>

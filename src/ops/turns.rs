@@ -31,6 +31,7 @@ pub fn next_turn(contexts: Contexts, options: TurnOptions) -> Op<Attempt<Begun>,
     Op::new(Commit::Lazy, move |tx| begin::next(tx, &contexts, &options))
         .within(scope)
         .checking_first()
+        .skipping_locked_if(true)
         .undone_by(|attempt| attempt.ready().map(undo_turn))
 }
 
