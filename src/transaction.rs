@@ -57,7 +57,8 @@ impl<T> Transaction<T> {
     /// Commits, durably, and gives a receipt for each new input. On an error the claims go back to
     /// the queue, and the turn is still yours unless the error says that it is lost.
     ///
-    /// It also makes every earlier commit durable. So commit an empty one before you rely on what a read showed.
+    /// On SQLite it also makes every earlier commit durable, so commit an empty one before you rely on what
+    /// a read showed.
     pub fn commit(mut self) -> Result<Vec<Receipt>> {
         let op = ops::commit(self.take_steps()?);
         self.conclude(self.handle.run(op))

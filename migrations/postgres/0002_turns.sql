@@ -184,6 +184,10 @@ CREATE TABLE midturn_log (written bigint GENERATED ALWAYS AS IDENTITY, id bigint
 CREATE INDEX midturn_log_unpublished ON midturn_log (written) WHERE id IS NULL;
 CREATE INDEX midturn_log_by_id ON midturn_log (id) WHERE id IS NOT NULL;
 
+-- These two have no primary key, so without this they could not be changed while a publication covers them.
+ALTER TABLE midturn_log REPLICA IDENTITY FULL;
+ALTER TABLE midturn_schema REPLICA IDENTITY FULL;
+
 -- Gives ids to some entries, and says whether there are more. Ids are times in microseconds, or later, so that none
 -- comes again after a restore.
 CREATE FUNCTION midturn_publish_log() RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
@@ -193,7 +197,7 @@ DECLARE
 BEGIN
     PERFORM FROM midturn_log WHERE id IS NULL ORDER BY written LIMIT 1;
     IF NOT FOUND THEN RETURN false; END IF;
-    PERFORM pg_advisory_xact_lock(1835623540, 4);
+    PERFORM pg_advisory_xact_lock('midturn_policy'::regclass::int, 4);
     base := greatest((SELECT max(id) FROM midturn_log), (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
     UPDATE midturn_log SET id = base + next.number
     FROM (SELECT ctid AS place, row_number() OVER (ORDER BY written) AS number
@@ -225,10 +229,11 @@ FROM midturn_inputs;
 -- It gives NULL or fails with a serialization failure if not, and otherwise says who wants to hear of it:
 -- 1 for consumers, plus 2 for followers of the log.
 --
--- The advisory locks: (1835623540, 1) is shared by writers, and taken whole to migrate, to begin
--- keeping a total or to change the pauses. (1835623540, 2) is shared by waiting consumers and
--- (1835623540, 3) by followers. (1835623540, 4) is taken to publish the log. An owner holds its
--- id, and its writes share the negative of that, so that it is not dismissed while one of them commits.
+-- Four advisory locks have the oid of midturn_policy as their first key, so that each schema has its own.
+-- Lock 1 is shared by writers, before they lock a context. It is taken whole to begin keeping a total or
+-- to change the pauses, and a later migration must take it too. Lock 2 is shared by waiting consumers and
+-- lock 3 by followers. Lock 4 is taken to publish the log. An owner holds a lock on its id, and its writes
+-- share the negative of that, so that it is not dismissed while one of them commits.
 CREATE FUNCTION midturn_apply(
     seen_revision bigint, writer bigint, is_lazy boolean, new_version bigint, new_policy midturn_policy,
     created midturn_context_rows[], changed midturn_context_rows[],
@@ -238,8 +243,9 @@ CREATE FUNCTION midturn_apply(
 DECLARE
     done bigint;
     ignored text;
+    queue CONSTANT integer := 'midturn_policy'::regclass;
 BEGIN
-    ignored := pg_advisory_xact_lock_shared(1835623540, 1);
+    ignored := pg_advisory_xact_lock_shared(queue, 1);
     IF writer IS NOT NULL THEN
         ignored := pg_advisory_xact_lock_shared(-writer);
         IF pg_try_advisory_xact_lock_shared(writer) THEN RETURN NULL; END IF;
@@ -307,20 +313,20 @@ BEGIN
     END LOOP;
 
     IF is_lazy THEN ignored := set_config('synchronous_commit', 'off', true); END IF;
-    RETURN CASE WHEN pg_try_advisory_lock(1835623540, 2) AND pg_advisory_unlock(1835623540, 2) THEN 0 ELSE 1 END
+    RETURN CASE WHEN pg_try_advisory_lock(queue, 2) AND pg_advisory_unlock(queue, 2) THEN 0 ELSE 1 END
         + CASE WHEN cardinality(log_entries) = 0 THEN 0
-               WHEN pg_try_advisory_lock(1835623540, 3) AND pg_advisory_unlock(1835623540, 3) THEN 0 ELSE 2 END;
+               WHEN pg_try_advisory_lock(queue, 3) AND pg_advisory_unlock(queue, 3) THEN 0 ELSE 2 END;
 END $$;
 
 CREATE FUNCTION midturn_revise_policy() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     -- Writers that read no total cap keep no total, so they must finish before it is counted.
     IF old.total_cap IS NULL AND new.total_cap IS NOT NULL THEN
-        PERFORM pg_advisory_xact_lock(1835623540, 1);
+        PERFORM pg_advisory_xact_lock(TG_RELID::int, 1);
         new.live := -1;
     END IF;
     -- Likewise, a writer that read the old pauses must not add a context behind the search for them.
-    IF new.pauses IS DISTINCT FROM old.pauses THEN PERFORM pg_advisory_xact_lock(1835623540, 1); END IF;
+    IF new.pauses IS DISTINCT FROM old.pauses THEN PERFORM pg_advisory_xact_lock(TG_RELID::int, 1); END IF;
     new.revision := old.revision + 1;
     RETURN new;
 END $$;

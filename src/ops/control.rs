@@ -34,7 +34,8 @@ pub fn requeue(uuid: Uuid) -> Op<(), impl Rule<()>> {
 fn on<C: Clone + Into<Contexts>, T>(named: C, rule: impl Fn(&mut Tx, &C) -> Step<T>) -> Op<T, impl Rule<T>> {
     let scope: Contexts = named.clone().into();
     let is_wide = !matches!(scope, Contexts::One(_));
-    Op::new(Commit::Durable, move |tx| rule(tx, &named)).within(scope).alone_if(is_wide)
+    let needs = Needs { policy: is_wide, ..Needs::default() };
+    Op::new(Commit::Durable, move |tx| rule(tx, &named)).needing(needs).within(scope).alone_if(is_wide)
 }
 
 pub fn clear(context: ContextId) -> Op<u64, impl Rule<u64>> {

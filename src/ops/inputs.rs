@@ -55,7 +55,7 @@ fn run_steps<T>(steps: Steps, mut then: impl FnMut(&mut Tx, Vec<Receipt>) -> Ste
         rows: held.count() > 0,
         contexts: contexts.into_iter().cloned().collect(),
         inserts: steps.inputs.iter().take(LARGE_BATCH).map(QueuedInput::uuid).collect(),
-        policy: false,
+        ..Needs::default()
     };
     let fallback = Vec::from_iter(steps.acks.iter().cloned().map(give_back));
     let rule = move |tx: &mut Tx| steps.run(tx).and_then(|receipts| then(tx, receipts));

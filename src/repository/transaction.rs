@@ -88,8 +88,10 @@ pub struct Needs {
     pub rows: bool,
     /// The uuids of the rows that it inserts.
     pub inserts: Vec<Uuid>,
-    /// Whether it changes the policy.
+    /// Whether it may change the policy or the pauses.
     pub policy: bool,
+    /// Whether its searches must wait for a context that another writer has locked, and not pass over it.
+    pub every_context: bool,
 }
 
 /// A search for rows.

@@ -39,6 +39,7 @@ pub fn trim(tx: &mut Tx) -> Step<u64> {
     if !trim_due || policy.overflow != Overflow::DropOldest {
         return Ok(0);
     }
+    tx.search_every_context()?;
     let (mut victims, mut is_over) = (Vec::new(), false);
     if let Some(cap) = policy.cap {
         for context in tx.contexts(ContextScan::Deeper { depth: cap, limit: STEP_ROWS })? {
@@ -65,6 +66,7 @@ pub fn prune(tx: &mut Tx) -> Step<u64> {
 }
 
 pub fn purge(tx: &mut Tx, state: State) -> Step<u64> {
+    tx.search_every_context()?;
     let rows = Cursor::new(Contexts::All, state, &Priority::ALL).take(tx, step_rows(tx))?;
     each(tx, rows, |tx, row| tx.delete(&row))
 }

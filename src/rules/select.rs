@@ -240,8 +240,10 @@ fn add_passive<P: Fn(&QueuedInput) -> bool>(
 
 /// The pending rows to choose from, or `None` if a pause withholds them.
 fn candidates(tx: &mut Tx, contexts: &Contexts, max_priority: Priority, purpose: Purpose) -> Step<Option<Cursor>> {
-    if matches!(purpose, Purpose::Claim | Purpose::Drain) {
-        owners::recover_in(tx, contexts)?;
+    match purpose {
+        Purpose::Claim | Purpose::Drain => owners::recover_in(tx, contexts)?,
+        Purpose::Recall => tx.search_every_context()?,
+        _ => {}
     }
     if let Contexts::One(id) = contexts {
         let is_withheld = purpose.is_for_a_consumer() && tx.control(id)?.paused.is_some();

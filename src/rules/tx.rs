@@ -126,6 +126,11 @@ impl<'a> Tx<'a> {
         Ok(())
     }
 
+    /// Has the coming searches find what is in every context, even if they must wait for its writer.
+    pub fn search_every_context(&mut self) -> Result<()> {
+        self.prepare(&[&Needs { every_context: true, ..Needs::default() }])
+    }
+
     pub fn settings(&mut self) -> Step<Settings> {
         if self.settings.is_none() {
             self.prepare(&[])?;

@@ -224,3 +224,29 @@ fn the_view_says_why_a_context_waits() {
     let (server, queue) = start();
     crate::shell::check_wait_reasons(&queue, |sql| column(&server, sql));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn it_works_where_every_table_is_published_for_replication() -> midturn::Result<()> {
+    let server = Server::start();
+    server.client().batch_execute("CREATE PUBLICATION everything FOR ALL TABLES").unwrap();
+    let queue = open(&server);
+    queue.update_policy(|policy| policy.retention = Duration::ZERO)?;
+    put(&queue, "a");
+    claim(&queue).ack()?;
+    assert_eq!(queue.reap()?.pruned, 1);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn it_takes_the_common_settings_of_libpq_that_the_driver_lacks() {
+    let server = Server::start();
+    let connect = |settings: &str| PostgresRepository::connect(&format!("{}?{settings}", server.url()));
+    let settings = "target_session_attrs=primary&keepalives_count=3&client_encoding=utf-8&sslcompression=0";
+    let _repository = connect(&format!("{settings}&fallback_application_name=agent")).unwrap();
+    assert_eq!(server.column("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'agent'"), ["1"]);
+    for key in ["client_encoding", "krbsrvname", "replication"] {
+        assert!(connect(&format!("{key}=latin1")).unwrap_err().to_string().contains(key));
+    }
+}

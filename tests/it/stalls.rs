@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use midturn::postgres::Client;
 use midturn::testing::{FaultyRepository, ManualClock};
-use midturn::{Contexts, Error, Filter, MessageQueueManager, Priority, QueuedInput, Result};
+use midturn::{
+    Contexts, Error, Filter, MessageQueueManager, Overflow, PostgresRepository, Priority, QueuedInput, Result, State,
+};
 
 use crate::support::*;
 
@@ -113,15 +115,82 @@ fn a_release_and_calls_by_uuid_that_wait_for_a_context_delay_no_other() -> Resul
 
     thread::scope(|scope| {
         let removals = Vec::from_iter(receipts[1..].iter().map(|receipt| scope.spawn(|| queue.remove(receipt.uuid()))));
-        let mut watcher = server.client();
-        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' \
-                       AND query_start < now() - interval '0.5 s'";
-        eventually(|| (watcher.query_one(waiting, &[]).unwrap().get::<_, i64>(0) >= 4).then_some(()));
+        until_blocked(&server, 5);
 
         queue.enqueue(to("chat/1").build()?)?;
         let turn = queue.next_turn(Contexts::All, Duration::ZERO)?.expect("chat/1 is ready");
         turn.take_seed().ack_with(|db: &mut Client| db.batch_execute("SELECT 1"))?;
+        // A search with a predicate needs a commit of its own, as one does whose shared commit met the lock.
+        queue.enqueue(QueuedInput::builder(&id("other/1"), "a").build()?)?;
+        assert_eq!(queue.claim(&Filter::prefix("other/")?.matching(|_| true), Priority::Next)?.len(), 1);
         psql.batch_execute("COMMIT").unwrap();
         removals.into_iter().try_for_each(|removal| removal.join().unwrap().map(|found| assert!(found)))
     })
+}
+
+/// Waits until this many statements have waited for a lock for longer than a shared commit does.
+fn until_blocked(server: &Server, statements: i64) {
+    let mut watcher = server.client();
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' \
+                   AND query_start < now() - interval '0.5 s'";
+    eventually(|| (watcher.query_one(waiting, &[]).unwrap().get::<_, i64>(0) >= statements).then_some(()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn pausing_a_prefix_does_not_deadlock_with_a_writer_that_locks_its_context() -> Result<()> {
+    let server = Server::start();
+    server.client().batch_execute("ALTER DATABASE postgres SET deadlock_timeout = '1h'").unwrap();
+    let (queue, operator, mut psql) = (server.open(), server.open(), server.client());
+    queue.enqueue(to(STALLED).build()?)?;
+    let claim = queue.claim(&Filter::all(), Priority::Next)?;
+    psql.batch_execute("BEGIN; SELECT FROM midturn_context_rows FOR UPDATE").unwrap();
+    thread::scope(|scope| {
+        let ack = scope.spawn(|| claim.ack_with(|db: &mut Client| db.batch_execute("SELECT 1")));
+        until_blocked(&server, 1);
+        let pause = scope.spawn(|| operator.pause(Contexts::prefix("chat/")?));
+        until_blocked(&server, 2);
+        psql.batch_execute("COMMIT").unwrap();
+        ack.join().unwrap().and(pause.join().unwrap())
+    })
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_call_that_is_about_every_context_waits_for_one_that_is_locked() -> Result<()> {
+    let server = Server::start();
+    let (queue, mut psql) = (server.open(), server.client());
+    queue.enqueue_all((0..3).map(|_| to(STALLED).build()).collect::<Result<_>>()?)?;
+    queue.update_policy(|policy| (policy.cap, policy.overflow) = (Some(2), Overflow::DropOldest))?;
+    let calls: [fn(&MessageQueueManager) -> Result<u64>; 3] = [
+        |queue| Ok(queue.reap()?.evicted),
+        |queue| Ok(queue.recall(&Filter::all().limit(1))?.len() as u64),
+        |queue| queue.purge(State::Cancelled),
+    ];
+    for call in calls {
+        psql.batch_execute("BEGIN; SELECT FROM midturn_context_rows FOR UPDATE").unwrap();
+        let (mut watcher, blocked) = (server.client(), "SELECT FROM pg_locks WHERE NOT granted");
+        let count = thread::scope(|scope| {
+            let call = scope.spawn(|| call(&queue));
+            eventually(|| (call.is_finished() || !watcher.query(blocked, &[]).unwrap().is_empty()).then_some(()));
+            psql.batch_execute("COMMIT").unwrap();
+            call.join().unwrap()
+        })?;
+        assert_eq!(count, 1);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_writer_in_one_schema_delays_no_queue_in_another() -> Result<()> {
+    let server = Server::start();
+    server.client().batch_execute("CREATE SCHEMA other").unwrap();
+    let use_other = || {
+        let url = format!("{}?options=-csearch_path%3Dother", server.url());
+        let other = MessageQueueManager::new(PostgresRepository::connect(&url)?)?;
+        other.pause(Contexts::All).and(other.update_policy(|policy| policy.total_cap = Some(1)))
+    };
+    let meanwhile = |_: &mut Client| thread::scope(|scope| scope.spawn(use_other).join().unwrap());
+    server.open().transaction().enqueue(input("a")).commit_with(meanwhile).map(drop)
 }

@@ -50,8 +50,8 @@ pub struct PostgresRepository {
     sessions: Pool<Session>,
     /// The owner, and the idle session whose advisory lock keeps it alive.
     owner: Mutex<Option<(OwnerId, Session)>>,
-    /// The server's processes of sessions that were lost in a write, which may yet commit.
-    lost: Mutex<Vec<String>>,
+    /// The keys of the sessions that were lost in a write, which may yet commit.
+    lost: Mutex<Vec<i64>>,
     cache: Mutex<Cache>,
     notifier: Notifier,
     listeners: Mutex<Vec<Worker<()>>>,
@@ -99,9 +99,9 @@ impl PostgresRepository {
 
     /// Registers a new owner in place of `dead`, unless another write has just done so.
     fn replace_owner(&self, dead: Option<OwnerId>, deadline: Instant) -> Result<OwnerId> {
-        let (id, mut session) = (OwnerId::random()?, Session::open(&self.connector, deadline)?);
-        let sql = "INSERT INTO midturn_owners SELECT $1, $2 FROM pg_advisory_lock($1)";
-        session.query(sql, &[&id.0, &i64::from(std::process::id())])?;
+        let mut session = Session::open(&self.connector, deadline)?;
+        let id = OwnerId(session.key);
+        session.query("INSERT INTO midturn_owners VALUES ($1, $2)", &[&id.0, &i64::from(std::process::id())])?;
         let mut owner = lock(&self.owner);
         Ok(match &*owner {
             Some((living, _)) if Some(*living) != dead => *living,
@@ -109,8 +109,8 @@ impl PostgresRepository {
         })
     }
 
-    fn note_lost(&self, backend: String) {
-        lock(&self.lost).push(backend);
+    fn note_lost(&self, key: i64) {
+        lock(&self.lost).push(key);
     }
 
     /// Ends the lost sessions on the server, so that a write which was reported as failed cannot
@@ -118,10 +118,10 @@ impl PostgresRepository {
     fn end_lost(&self, transaction: &mut Transaction<'_>) -> Result<()> {
         let lost = lock(&self.lost).clone();
         if !lost.is_empty() {
-            let sql = "SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_get_activity(NULL) \
-                       WHERE pid || ' ' || backend_start = ANY ($1) AND pid <> pg_backend_pid()";
+            let sql = "SELECT pg_terminate_backend(pid, 1000) FROM pg_locks WHERE locktype = 'advisory' \
+                       AND objsubid = 1 AND classid::bigint << 32 | objid::bigint = ANY ($1) AND pid <> pg_backend_pid()";
             transaction.query(sql, &[&lost])?;
-            lock(&self.lost).retain(|backend| !lost.contains(backend));
+            lock(&self.lost).retain(|key| !lost.contains(key));
         }
         Ok(())
     }

@@ -98,8 +98,8 @@ fn notify(connector: &Connector, inbox: &Receiver<Changes>) {
 pub fn listen(connector: Connector, topic: Topic, on_change: Waker) -> Result<Worker<()>> {
     // Writers notify only while someone holds the topic's lock.
     let sql = match topic {
-        Topic::Contexts => "LISTEN midturn; SELECT pg_advisory_lock_shared(1835623540, 2)",
-        Topic::Log => "LISTEN midturn_log; SELECT pg_advisory_lock_shared(1835623540, 3)",
+        Topic::Contexts => "LISTEN midturn; SELECT pg_advisory_lock_shared('midturn_policy'::regclass::int, 2)",
+        Topic::Log => "LISTEN midturn_log; SELECT pg_advisory_lock_shared('midturn_policy'::regclass::int, 3)",
     };
     let work = move |stopped: Receiver<()>| loop {
         let start = |mut session: Session| session.batch(sql).map(|()| session);

@@ -104,15 +104,19 @@ impl Transaction<'_> {
         if names.is_empty() {
             return Ok(false);
         }
+        // Both statements take the writers' shared lock first, as a change of the pauses takes it before any context.
         if skips {
             let sql = "SELECT unnest($1::text[]) EXCEPT (SELECT * FROM (SELECT context_id COLLATE \"default\" \
-                       FROM midturn_context_rows WHERE context_id = ANY ($1) FOR UPDATE SKIP LOCKED) AS taken)";
+                       FROM midturn_context_rows WHERE context_id = ANY ($1) \
+                       AND (SELECT true FROM pg_advisory_xact_lock_shared('midturn_policy'::regclass::int, 1)) \
+                       FOR UPDATE SKIP LOCKED) AS taken)";
             let missed = self.query(sql, &[&names])?;
             self.skipped.extend(missed.iter().map(|row| row.get::<_, String>(0)));
             new.retain(|id| !self.skipped.iter().any(|skipped| skipped == id.as_str()));
         } else {
             // This makes the rows that are missing, and locks the others without changing them.
             let sql = "INSERT INTO midturn_context_rows (context_id) SELECT unnest($1::text[]) \
+                       FROM pg_advisory_xact_lock_shared('midturn_policy'::regclass::int, 1) \
                        ON CONFLICT (context_id) DO UPDATE SET version = 0 WHERE false";
             self.query(sql, &[&names])?;
         }
@@ -132,6 +136,7 @@ impl Transaction<'_> {
 
 impl ReadTx for Transaction<'_> {
     fn prefetch(&mut self, needs: &[&Needs]) -> Result<()> {
+        self.may_skip &= !needs.iter().any(|needs| needs.every_context);
         if self.take_cached(needs) {
             return Ok(());
         }

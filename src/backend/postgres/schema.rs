@@ -40,14 +40,15 @@ fn missing(session: &mut Session) -> Result<&'static [&'static str]> {
 pub fn migrate(session: &mut Session) -> Result<()> {
     session.batch("BEGIN; SET LOCAL lock_timeout = '10s'")?;
     if !missing(session)?.is_empty() {
-        // Its time grows with the tables. Writers share this lock, so none commits meanwhile.
+        // Its time grows with the tables.
         session.deadline = None;
-        session.batch("SET LOCAL enable_seqscan = on; SELECT pg_advisory_xact_lock(1835623540, 1)")?;
+        session.batch(
+            "SET LOCAL enable_seqscan = on; \
+             SELECT pg_advisory_xact_lock(1835623540, oid::int) FROM pg_namespace WHERE nspname = current_schema()",
+        )?;
         // Another process may have been first.
-        for migration in missing(session)? {
-            session.batch(migration)?;
-            session.batch("UPDATE midturn_schema SET version = version + 1")?;
-        }
+        missing(session)?.iter().try_for_each(|migration| session.batch(migration))?;
+        session.batch(&format!("UPDATE midturn_schema SET version = {}", MIGRATIONS.len()))?;
     }
     session.batch("COMMIT")
 }

@@ -266,6 +266,7 @@ impl Transaction<'_> {
 
     /// Runs a search, again and again if need be, until the contexts of all that it finds were locked before it ran.
     fn search(&mut self, sql: &'static str, params: Params<'_>, skips: bool) -> Result<Vec<postgres::Row>> {
+        let skips = skips && self.may_skip;
         loop {
             let skipped = if skips { self.skipped.clone() } else { Vec::new() };
             let found = self.query(sql, &[&[&skipped as &(dyn ToSql + Sync)], params].concat())?;

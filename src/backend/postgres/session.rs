@@ -10,6 +10,7 @@ use postgres::{Row, Statement};
 use super::connect::{Connector, Link, translate};
 use super::schema;
 use crate::error::{Error, Result};
+use crate::model::random;
 
 /// The keepalives make the server give up on a dead host, and free its locks, within about 25 s.
 /// The short `lock_timeout` is for shared commits, which one locked context must not hold up. A
@@ -20,9 +21,7 @@ const SETTINGS: &str = "\
     SET default_transaction_isolation = 'read committed'; SET midturn.is_writer = on; \
     SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; \
     SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off; \
-    SELECT pid || ' ' || backend_start, \
-    CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', false) END \
-    FROM pg_stat_get_activity(pg_backend_pid())";
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// Undoes, for the caller's own SQL, the settings above that only suit midturn's.
 pub const AS_THE_CALLER_EXPECTS: &str = "\
@@ -42,8 +41,9 @@ pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 pub struct Session {
     pub link: Link,
-    /// Names the server's process for this session, and no other at any time.
-    pub backend: String,
+    /// The key of an advisory lock that it holds. That names it on the server, where a process id would
+    /// also name whomever a pooler gives that process to next.
+    pub key: i64,
     /// The deadline of the call that it serves. `None` lets a statement take as long as it needs.
     pub deadline: Option<Instant>,
     /// When a statement was last sent.
@@ -56,17 +56,14 @@ impl Session {
         let link = connector.connect_by(deadline.max(Instant::now() + GRACE))?;
         let mut session = Self {
             link,
-            backend: String::new(),
+            key: random::number()?,
             deadline: Some(deadline),
             used: Instant::now(),
             statements: HashMap::new(),
         };
         session.watch();
-        for message in session.link.client.simple_query(SETTINGS).map_err(explain)? {
-            if let postgres::SimpleQueryMessage::Row(row) = message {
-                session.backend = row.get(0).unwrap_or_default().into();
-            }
-        }
+        let set_up = format!("{SETTINGS}; SELECT pg_advisory_lock({})", session.key);
+        session.link.client.batch_execute(&set_up).map_err(explain)?;
         Ok(session)
     }
 

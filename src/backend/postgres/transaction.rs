@@ -40,6 +40,8 @@ pub struct Transaction<'a> {
     /// This repository's id, once the write depends on its being alive.
     pub writer: Option<OwnerId>,
     pub locked: HashSet<ContextId>,
+    /// Whether a search over many contexts may pass over those that another writer has locked.
+    pub may_skip: bool,
     /// The contexts that another writer has locked, which searches pass over.
     pub skipped: Vec<String>,
     pub notified: BTreeSet<ContextId>,
@@ -74,6 +76,7 @@ impl<'a> Transaction<'a> {
             alive,
             writer,
             locked,
+            may_skip: true,
             skipped,
             notified,
             unsent_log: Vec::new(),
@@ -163,7 +166,7 @@ impl<'a> Transaction<'a> {
         if let Some(lost) = self.slot.take_if(|session| is_lost || session.link.client.is_closed())
             && self.plan.is_some()
         {
-            self.repository.note_lost(lost.backend);
+            self.repository.note_lost(lost.key);
         }
         if self.plan.is_some() {
             self.update_cache(is_sound && ended.is_ok());

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+use midturn::postgres::Client;
 use midturn::postgres::error::SqlState;
 use midturn::{Error, MessageQueueManager, PostgresRepository};
 
@@ -109,4 +110,26 @@ fn a_call_on_a_cut_link_times_out_and_the_next_one_reconnects() {
     });
     eventually(|| calls.is_finished().then_some(()));
     calls.join().unwrap();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_lost_session_is_ended_on_the_server_unless_a_pooler_has_reset_it_for_another_client() {
+    let is_spared = |between_clients: &str| {
+        let server = Server::start();
+        let proxy = Proxy::to(&server);
+        let queue = open(&url_of_ports(&[proxy.port], "sslmode=disable"));
+        let sql = format!("SELECT pg_backend_pid(), {between_clients}");
+        let pid =
+            queue.transaction().commit_with(|db: &mut Client| db.query_one(&sql, &[])).unwrap().0.get::<_, i32>(0);
+        proxy.cut_after(0);
+        queue.enqueue(input("a")).unwrap_err();
+        proxy.cut_after(usize::MAX);
+        put(&queue, "b");
+        server.column("SELECT pid FROM pg_stat_activity").contains(&pid.to_string())
+    };
+    std::thread::scope(|scope| {
+        let reset = scope.spawn(|| is_spared("pg_advisory_unlock_all()"));
+        assert_eq!([is_spared("NULL"), reset.join().unwrap()], [false, true]);
+    });
 }

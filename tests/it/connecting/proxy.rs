@@ -63,9 +63,11 @@ fn copy(mut from: &TcpStream, mut to: &TcpStream, is_whole: impl Fn() -> bool) {
     to.set_nodelay(true).unwrap();
     let mut buffer = [0; 16 * 1024];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
-        if is_whole() {
-            let _ = to.write_all(&buffer[..length]);
+        if !is_whole() {
+            // What has been cut stays cut, and open.
+            return drop(std::io::copy(&mut from, &mut std::io::sink()));
         }
+        let _ = to.write_all(&buffer[..length]);
     }
     if is_whole() {
         let _ = to.shutdown(Shutdown::Both);

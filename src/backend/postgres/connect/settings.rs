@@ -45,7 +45,21 @@ const VARIABLES: [(&str, &str); 29] = [
     ("user", "PGUSER"),
 ];
 
-const UNSUPPORTED: [&str; 5] = ["require_auth", "requirepeer", "service", "sslcrldir", "sslpassword"];
+const UNSUPPORTED: [&str; 9] = [
+    "gssdelegation",
+    "gsslib",
+    "krbsrvname",
+    "replication",
+    "require_auth",
+    "requirepeer",
+    "service",
+    "sslcrldir",
+    "sslpassword",
+];
+
+/// The keywords of libpq's that the driver knows under another name.
+const ALIASES: [(&str, &str); 2] =
+    [("fallback_application_name", "application_name"), ("keepalives_count", "keepalives_retries")];
 
 const MALFORMED: &str = "the connection string is neither a postgresql:// URL nor key=value pairs, or has an unknown \
     key; special characters in a password must be percent-encoded or quoted";
@@ -76,6 +90,17 @@ impl Settings {
             return Err(Error::Invalid(format!("{} is not supported; set PGPASSWORD", name("passfile"))));
         }
         choose(&mut parameters, "gssencmode", &[("prefer", ()), ("disable", ())])?;
+        choose(&mut parameters, "client_encoding", &[("UTF8", ()), ("UTF-8", ()), ("auto", ())])?;
+        choose(&mut parameters, "sslcompression", &[("0", ())])?;
+        for (alias, key) in ALIASES {
+            if let Some(value) = parameters.remove(alias) {
+                parameters.entry(key.into()).or_insert(value);
+            }
+        }
+        // A queue can use a primary only if it takes writes.
+        if let Some(wanted) = parameters.get_mut("target_session_attrs").filter(|wanted| *wanted == "primary") {
+            *wanted = "read-write".into();
+        }
 
         let (encryptions, tls) = take_tls(&mut parameters)?;
         Ok(Self { config: driver_config(&parameters)?, encryptions, tls })
