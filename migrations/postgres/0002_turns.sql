@@ -76,6 +76,7 @@ CREATE TABLE midturn_context_rows (
     crashes        bigint,
     failing_since  bigint,
     last_error     text,
+    needs_seed     boolean,
     -- The attempt at that turn which is running now.
     owner          bigint,
     token          bigint,
@@ -104,7 +105,7 @@ SELECT context_id, 1, pending, claimed,
         WHERE context_id = old.context_id AND state = 'pending' AND expires_at IS NOT NULL),
        NULL, paused,
        CASE WHEN is_owed THEN 1 + (random() * 4e18)::bigint END, coalesce(turn_since, now), turn_command,
-       failures, 0, CASE WHEN failures > 0 THEN now END, last_error,
+       failures, 0, CASE WHEN failures > 0 THEN now END, last_error, false,
        turn_owner, turn_token, turn_since, turn_stopped,
        CASE WHEN until IS NOT NULL THEN 0 END, until, suspended_until IS NULL, NULL,
        CASE WHEN place_ticket IS NULL THEN NULL WHEN until IS NULL THEN place_priority ELSE 3 END,
@@ -268,10 +269,10 @@ BEGIN
     IF cardinality(changed) > 0 THEN
         UPDATE midturn_context_rows AS c
         SET (version, pending, claimed, next_expiry, next_due, paused, turn_id, owed_since, command, errors, crashes,
-             failing_since, last_error, owner, token, running_since, stopped, delayed_since, delayed_until,
+             failing_since, last_error, needs_seed, owner, token, running_since, stopped, delayed_since, delayed_until,
              is_back_off, input_retry_at, lane, ticket)
           = (new_version, n.pending, n.claimed, n.next_expiry, n.next_due, n.paused, n.turn_id, n.owed_since, n.command,
-             n.errors, n.crashes, n.failing_since, n.last_error, n.owner, n.token, n.running_since, n.stopped,
+             n.errors, n.crashes, n.failing_since, n.last_error, n.needs_seed, n.owner, n.token, n.running_since, n.stopped,
              n.delayed_since, n.delayed_until, n.is_back_off, n.input_retry_at, n.lane, n.ticket)
         FROM unnest(changed) AS n WHERE c.context_id = n.context_id AND c.version = n.version;
         GET DIAGNOSTICS done = ROW_COUNT;

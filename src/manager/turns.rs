@@ -30,7 +30,7 @@ impl MessageQueueManager {
     /// it keeps the context and blocks until that has passed.
     ///
     /// The turn's seed is whatever waits there, which may be more or other than this input. A turn
-    /// that is owed after a crash or a failure comes first, without waiting out its back-off.
+    /// that is owed after a crash or a failure comes first. Input that starts a turn ends its back-off.
     pub fn submit(&self, input: QueuedInput) -> Result<Admission> {
         let (receipt, engaged) = self.handle.run(ops::submit(input, self.turns))?;
         let turn = Turn::settled(Turn::engaged(&self.handle, engaged, self.turns))?;

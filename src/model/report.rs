@@ -28,7 +28,7 @@ pub struct ContextStats {
     pub pending: u64,
     /// How many inputs are in a consumer's hands.
     pub claimed: u64,
-    /// When the input that has waited longest arrived.
+    /// When the input that has waited longest arrived, leaving out any that is not due or was moved back.
     pub oldest_enqueued_at: Option<DateTime<Utc>>,
     /// When the running turn began, if there is one.
     pub turn_since: Option<DateTime<Utc>>,

@@ -11,11 +11,11 @@ use crate::rules::begin::{self, Engaged};
 use crate::rules::ending::Ending;
 use crate::rules::select::Handed;
 use crate::rules::turn::{Begun, TurnKey};
-use crate::rules::{Attempt, Halt, Tx, enqueue};
+use crate::rules::{Attempt, Halt, Tx};
 
 pub fn submit(input: QueuedInput, options: TurnOptions) -> Op<(Receipt, Engaged), impl Rule<(Receipt, Engaged)>> {
     let (context, needs) = (input.context.clone(), Needs { inserts: vec![input.uuid], ..Needs::default() });
-    let rule = move |tx: &mut Tx| Ok((enqueue::enqueue(tx, &input)?, begin::engage(tx, &input.context, &options)?));
+    let rule = move |tx: &mut Tx| begin::submit(tx, &input, &options);
     Op::new(Commit::Durable, rule).needing(needs).within(context).undone_by(|(_, engaged)| undo_engaged(engaged))
 }
 

@@ -173,6 +173,9 @@ pub struct OwedTurn {
     pub failing_since: Option<Millis>,
     /// Why the last attempt failed.
     pub last_error: Option<String>,
+    /// Whether it began with a seed of which nothing can have been saved, so that without that seed it has
+    /// nothing to answer.
+    pub needs_seed: bool,
 }
 
 /// One attempt at a turn.

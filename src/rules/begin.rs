@@ -1,10 +1,12 @@
 //! Finding a context that can begin a turn, and beginning it.
 
 use super::cursor::Cursor;
-use super::select::{self, Purpose};
+use super::select::{self, Purpose, Selection};
 use super::turn::{Begun, TurnKey, batch_filter};
-use super::{Attempt, Step, Tx, control, ending, owners, ready_queue, retry};
-use crate::model::{ContextId, Contexts, Leftovers, Mode, Priority, State, TurnChange, TurnOptions, random, time};
+use super::{Attempt, Step, Tx, control, ending, enqueue, owners, ready_queue, retry};
+use crate::model::{
+    ContextId, Contexts, Leftovers, Mode, Priority, QueuedInput, Receipt, State, TurnChange, TurnOptions, random, time,
+};
 use crate::repository::{ContextScan, Lane, Millis, OwedTurn, Row, RunningTurn};
 
 /// Whether someone who is here now could begin a turn. They do not wait out a back-off.
@@ -30,12 +32,24 @@ pub enum Engaged {
     No,
 }
 
+pub fn submit(tx: &mut Tx, input: &QueuedInput, options: &TurnOptions) -> Step<(Receipt, Engaged)> {
+    // The caller is here to run what waits or is owed, and perhaps nobody else ever will be.
+    let receipt = if input.rejects_if_busy && is_open(tx, &input.context)? {
+        enqueue::enqueue(tx, &QueuedInput { rejects_if_busy: false, ..input.clone() })?
+    } else {
+        enqueue::enqueue(tx, input)?
+    };
+    Ok((receipt, engage(tx, &input.context, options)?))
+}
+
 pub fn engage(tx: &mut Tx, id: &ContextId, options: &TurnOptions) -> Step<Engaged> {
-    let now = tx.now;
-    if !is_open(tx, id)? || ready_queue::has_nothing_to_start(tx.control(id)?, now) {
+    let (now, is_open, control) = (tx.now, is_open(tx, id)?, tx.control(id)?);
+    // Input that starts a turn has ended any back-off by now.
+    let backs_off = control.delay.is_some_and(|delay| delay.end(now).is_some());
+    if !is_open || backs_off || ready_queue::has_nothing_to_start(control, now) {
         return Ok(Engaged::No);
     }
-    if tx.control(id)?.owed.is_none() && debounced_until(tx, id, options)?.is_some() {
+    if control.owed.is_none() && debounced_until(tx, id, options)?.is_some() {
         return run(tx, id, None, Vec::new()).map(Engaged::Holding);
     }
     Ok(begin(tx, id, options, false)?.map_or(Engaged::No, Engaged::Turn))
@@ -47,8 +61,8 @@ pub fn next(tx: &mut Tx, contexts: &Contexts, options: &TurnOptions) -> Step<Att
     loop {
         match first_ready(tx, contexts, options)? {
             Attempt::NotYet(until) => return Ok(Attempt::NotYet(until)),
-            // Beginning gives nothing only if it buried unreadable rows or found the turn that they
-            // hid to be a suspect. Either way the context is not ready again, so this loop ends.
+            // Beginning gives nothing only if it gave a turn up, buried unreadable rows or found the turn
+            // that they hid to be a suspect. The context is not ready for that again, so this loop ends.
             Attempt::Ready(id) => {
                 if let Some(begun) = begin(tx, &id, options, false)? {
                     return Ok(Attempt::Ready(begun));
@@ -138,13 +152,9 @@ pub fn debounced_until(tx: &mut Tx, id: &ContextId, options: &TurnOptions) -> St
 }
 
 pub fn begin(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: bool) -> Step<Option<Begun>> {
+    let seed = choose_seed(tx, id, options)?;
     let owed = tx.control(id)?.owed.clone();
-    let resumed = owed.as_ref().filter(|owed| owed.command.is_none()).map(|owed| owed.id);
-    let filter = match options.leftovers {
-        Leftovers::Batch => batch_filter(id, options),
-        Leftovers::Sequential => batch_filter(id, options).limit(1),
-    };
-    let seed = select::select(tx, &filter, options.seed_up_to, resumed.map_or(Purpose::Seed, Purpose::Reseed))?;
+    let (last, resumed) = (owed.as_ref().map(|owed| owed.id), resumable(tx, id)?);
     let rows = || seed.batch.iter().map(|picked| &picked.row);
     let first = rows().find(|row| row.mode != Mode::Passive).or(rows().next());
     let command = first.filter(|first| first.is_command).map(|first| first.sequence);
@@ -157,6 +167,7 @@ pub fn begin(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: 
             since: tx.now,
             command,
             crashes: first.map_or(0, |first| first.crashes),
+            needs_seed: first.is_some(),
             ..OwedTurn::default()
         },
     };
@@ -165,17 +176,52 @@ pub fn begin(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: 
     }
 
     let (turn, owed_since) = (owed.id, owed.since);
+    if let Some(last) = last.filter(|&last| last != turn) {
+        // Other input has passed the command of a turn that did not finish.
+        tx.emit_turn(id, last, TurnChange::Finished, None)?;
+    }
     let key = run(tx, id, Some(owed), rows().map(|row| row.sequence).collect())?;
     let seed = select::hand_out(tx, seed, Some(turn))?.into_ready();
     if resumed.is_some() {
-        // What did not fit into this seed is no longer the turn's, and does not share its fate.
-        let mut cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
-        while let Some(row) = cursor.find(tx, |row| row.turn == resumed)? {
-            tx.update(State::Pending, &Row { turn: None, ..row })?;
-        }
+        detach_pending(tx, id, turn)?;
     }
     tx.emit_turn(id, turn, TurnChange::Begun, None)?;
     Ok(Some(Begun { key, owed_since, is_resumed: resumed.is_some(), is_command: command.is_some(), seed }))
+}
+
+/// The turn that a context is owed, unless it runs a command.
+fn resumable(tx: &mut Tx, id: &ContextId) -> Step<Option<i64>> {
+    Ok(tx.control(id)?.owed.as_ref().filter(|owed| owed.command.is_none()).map(|owed| owed.id))
+}
+
+/// Selects the seed of the turn that is owed, or of a new one. An owed turn with nothing to answer is given up.
+fn choose_seed(tx: &mut Tx, id: &ContextId, options: &TurnOptions) -> Step<Selection> {
+    let filter = match options.leftovers {
+        Leftovers::Batch => batch_filter(id, options),
+        Leftovers::Sequential => batch_filter(id, options).limit(1),
+    };
+    let select = |tx: &mut Tx, purpose| select::select(tx, &filter, options.seed_up_to, purpose);
+    let Some(turn) = resumable(tx, id)? else { return select(tx, Purpose::Seed) };
+    let own = select(tx, Purpose::Reseed(turn))?;
+    if !own.batch.is_empty() || tx.control(id)?.owed.as_ref().is_some_and(|owed| !owed.needs_seed) {
+        return Ok(own);
+    }
+    // A seed may have been all passive, ahead of the input that started the turn. Then it comes again here.
+    let fresh = select(tx, Purpose::Seed)?;
+    if !fresh.batch.iter().any(|picked| picked.row.turn == Some(turn) && !picked.row.is_command) {
+        detach_pending(tx, id, turn)?;
+        ending::give_up(tx, id, "none of its input is left")?;
+    }
+    Ok(fresh)
+}
+
+/// Notes that what is not in a turn's new seed is no longer that turn's, and does not share its fate.
+fn detach_pending(tx: &mut Tx, id: &ContextId, turn: i64) -> Step<()> {
+    let mut cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
+    while let Some(row) = cursor.find(tx, |row| row.turn == Some(turn))? {
+        tx.update(State::Pending, &Row { turn: None, ..row })?;
+    }
+    Ok(())
 }
 
 /// Makes a context this owner's.

@@ -37,8 +37,8 @@ pub fn readable(tx: &mut Tx, row: &Row) -> Step<QueuedInput> {
 pub fn cancel(tx: &mut Tx, uuid: Uuid) -> Step<bool> {
     match query::find(tx, uuid)? {
         Some(row) if effective_state(tx, &row) == State::Pending => {
-            settle::remove(tx, row, Removal::Cancelled, "cancelled")?;
-            Ok(true)
+            settle::remove(tx, row.clone(), Removal::Cancelled, "cancelled")?;
+            settle::review_back_off(tx, &row).map(|()| true)
         }
         _ => Ok(false),
     }
@@ -83,6 +83,7 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
     let new = row.input(body);
     tx.emit(&row, Change::Updated, Some(&new.body))?;
     settle::put_back(tx, row)?;
+    settle::review_back_off(tx, &old)?;
     if leaves_turn {
         ending::on_input_gone(tx, &old)?;
     }

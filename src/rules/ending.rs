@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::cursor::Cursor;
+use super::retry::{self, Company};
 use super::settle::{self, Verdict, storable};
-use super::{Step, Tx, ready_queue, retry};
+use super::{Step, Tx, ready_queue};
 use crate::model::{ContextId, Priority, Removal, State, TurnChange, time};
 use crate::repository::{Delay, Millis, OwedTurn, Row, RunningTurn, Scan};
 
@@ -22,10 +23,10 @@ pub enum Ending {
     Suspended(Duration),
     /// To be resumed after a back-off.
     Failed(String),
-    /// To be resumed at once. It `was_alone` if nothing else can have been the cause.
+    /// To be resumed at once.
     Crashed {
         reason: String,
-        was_alone: bool,
+        company: Company,
     },
     /// Never to be resumed.
     Abandoned(String),
@@ -41,14 +42,14 @@ impl Ending {
     }
 
     pub fn panicked() -> Self {
-        Self::Crashed { reason: settle::PANICKED.into(), was_alone: true }
+        Self::Crashed { reason: settle::PANICKED.into(), company: Company::None }
     }
 }
 
 impl OwedTurn {
     /// The same turn, with no failures.
     pub(super) fn forgiven(self) -> Self {
-        Self { id: self.id, since: self.since, command: self.command, ..Self::default() }
+        Self { id: self.id, since: self.since, command: self.command, needs_seed: self.needs_seed, ..Self::default() }
     }
 }
 
@@ -75,7 +76,7 @@ pub fn end_turn(tx: &mut Tx, id: &ContextId, ending: &Ending) -> Step<()> {
 pub fn close_owed(tx: &mut Tx, id: &ContextId, running: RunningTurn, ending: &Ending) -> Step<()> {
     let Some(mut owed) = tx.control(id)?.owed.clone() else { return Ok(()) };
     let verdict = match ending {
-        Ending::Crashed { reason, .. } => Verdict::Crash { reason: reason.clone(), was_alone: false },
+        Ending::Crashed { reason, .. } => Verdict::Crash { reason: reason.clone(), company: Company::Bystanders },
         _ => Verdict::Release,
     };
     settle::settle_where(tx, id, &verdict, |row| row.turn == Some(owed.id))?;
@@ -91,10 +92,10 @@ pub fn close_owed(tx: &mut Tx, id: &ContextId, running: RunningTurn, ending: &En
         Ending::Abandoned(reason) => return give_up(tx, id, reason),
         _ if running.stopped.is_some() || has_run => (TurnChange::Finished, None, false),
         Ending::Finished => (TurnChange::Finished, None, false),
-        Ending::Unused { was_resumed } => {
-            (TurnChange::Suspended, None, *was_resumed || owed.errors > 0 || owed.crashes > 0)
+        Ending::Unused { was_resumed: false } if owed.errors == 0 && owed.crashes == 0 => {
+            (TurnChange::Finished, None, false)
         }
-        Ending::Suspended(_) => (TurnChange::Suspended, None, true),
+        Ending::Unused { .. } | Ending::Suspended(_) => (TurnChange::Suspended, None, true),
         Ending::Failed(reason) => {
             owed.errors = owed.errors.saturating_add(1);
             if retry::is_hopeless(&policy, owed.errors, &mut owed.failing_since, now) {
@@ -108,7 +109,7 @@ pub fn close_owed(tx: &mut Tx, id: &ContextId, running: RunningTurn, ending: &En
             tx.control_mut(id)?.delay = Some(Delay { since: now, until, is_back_off: true });
             (TurnChange::Failed, Some(reason), true)
         }
-        Ending::Crashed { reason, was_alone } if retry::is_poison(&policy, owed.crashes, *was_alone) => {
+        Ending::Crashed { reason, company } if retry::is_poison(&policy, owed.crashes, *company) => {
             return give_up(tx, id, reason);
         }
         Ending::Crashed { reason, .. } => {
@@ -174,4 +175,11 @@ pub fn on_input_gone(tx: &mut Tx, row: &Row) -> Step<()> {
     (control.owed, control.delay) = (None, None);
     tx.emit_turn(id, turn, TurnChange::Finished, None)?;
     ready_queue::rejoin(tx, id)
+}
+
+/// Notes that a plain consumer takes an input of an owed turn. It may save that, and then an answer is owed without it.
+pub fn on_input_taken(tx: &mut Tx, row: &Row) -> Step<()> {
+    let owed = &mut tx.control_mut(&row.context)?.owed;
+    owed.iter_mut().filter(|owed| row.turn == Some(owed.id)).for_each(|owed| owed.needs_seed = false);
+    Ok(())
 }

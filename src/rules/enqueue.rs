@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::model::{
     Change, ContextId, Imported, Priority, QueuedInput, Receipt, Removal, State, TurnId, WaitReason, time,
 };
-use crate::repository::{Content, Millis, Needs, Row, Scan};
+use crate::repository::{Content, Control, Millis, Needs, Row, Scan};
 
 const REPLACED: &str = "replaced by a newer input with its coalescing key";
 
@@ -61,10 +61,13 @@ fn make_way(tx: &mut Tx, input: &QueuedInput) -> Step<Millis> {
 }
 
 fn is_busy(tx: &mut Tx, id: &ContextId) -> Step<bool> {
-    // A turn that backs off is owed, and an input that does may not be one that waits for a turn.
     let is_held_up = query::wait_reason(tx, id)?.is_some_and(|reason| !matches!(reason, WaitReason::BackingOff { .. }));
-    if is_held_up || tx.control(id)?.owed.is_some() || tx.settings()?.pauses.cover(&id.into()) {
+    if is_held_up || tx.settings()?.pauses.cover(&id.into()) {
         return Ok(true);
+    }
+    // A person can always get through to a turn that is failing.
+    if let control @ Control { owed: Some(_), .. } = tx.control(id)? {
+        return Ok(!control.delay.is_some_and(|delay| delay.is_back_off));
     }
     let now = tx.now;
     let mut waiting = Cursor::within(tx, id, State::Pending, Priority::Next)?.wanting(1);

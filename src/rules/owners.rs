@@ -1,7 +1,10 @@
 //! Freeing what the dead held.
 
+use std::cmp::Reverse;
+
 use super::cursor::Cursor;
 use super::ending::{Ending, end_turn};
+use super::retry::{self, Company};
 use super::settle::{Verdict, settle_where};
 use super::{Step, Tx};
 use crate::model::{Contexts, Priority, State, random};
@@ -20,18 +23,26 @@ pub fn recover(tx: &mut Tx) -> Step<u64> {
         let is_held = |row: &Row| row.holder.is_some_and(|by| by.owner == owner);
         let mut held = Vec::new();
         for context in tx.contexts(ContextScan::Held(Some(owner)))? {
-            let has_turn = context.control.running.is_some_and(|turn| turn.holder.owner == owner);
-            if has_turn
+            let turn_since = context.control.running.filter(|turn| turn.holder.owner == owner).map(|turn| turn.since);
+            if turn_since.is_some()
                 || Cursor::within(tx, &context.id, State::Claimed, Priority::Later)?.find(tx, is_held)?.is_some()
             {
-                held.push((context.id, has_turn));
+                held.push((context.id, turn_since));
             }
         }
-        let (reason, was_alone) = (OWNER_DIED.to_owned(), held.len() == 1);
-        for (id, has_turn) in held {
-            recovered += settle_where(tx, &id, &Verdict::Crash { reason: reason.clone(), was_alone }, is_held)?;
-            if has_turn {
-                end_turn(tx, &id, &Ending::Crashed { reason: reason.clone(), was_alone })?;
+        let company = match held.len() {
+            0 | 1 => Company::None,
+            _ if retry::suspects(tx, owner)?.len() <= 1 => Company::Bystanders,
+            _ => Company::Suspects,
+        };
+        if company == Company::Suspects {
+            // The one that began last has not run by itself yet, so it goes first next time.
+            held.sort_by_key(|(_, turn_since)| Reverse(*turn_since));
+        }
+        for (id, turn_since) in held {
+            recovered += settle_where(tx, &id, &Verdict::Crash { reason: OWNER_DIED.into(), company }, is_held)?;
+            if turn_since.is_some() {
+                end_turn(tx, &id, &Ending::Crashed { reason: OWNER_DIED.into(), company })?;
             }
         }
         tx.write()?.apply(Mutation::Dismiss(owner))?;

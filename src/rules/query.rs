@@ -132,12 +132,20 @@ pub fn stats_of(tx: &mut Tx, id: &ContextId) -> Step<ContextStats> {
 fn context_stats(tx: &mut Tx, ContextRow { id, counts, control }: ContextRow) -> Step<ContextStats> {
     let mut oldest = Vec::new();
     for priority in Priority::ALL.chunks(1).filter(|_| counts.pending > 0) {
-        oldest.extend(Cursor::new((&id).into(), State::Pending, priority).take(tx, 1)?);
+        // The first row that was not moved is older than those behind it that were not.
+        let mut cursor = Cursor::new((&id).into(), State::Pending, priority).wanting(1);
+        for _ in 0..64 {
+            let row = cursor.next(tx)?;
+            oldest.extend(row.as_ref().map(|row| row.enqueued_at));
+            if row.is_none_or(|row| row.position.is_none()) {
+                break;
+            }
+        }
     }
     Ok(ContextStats {
         pending: tx.depth(&id)?,
         claimed: counts.claimed,
-        oldest_enqueued_at: oldest.iter().map(|row| time::date(row.enqueued_at)).min(),
+        oldest_enqueued_at: oldest.into_iter().min().map(time::date),
         turn_since: running_turn(tx, &id)?.map(|turn| time::date(turn.since)),
         turn: control.owed.as_ref().map(|owed| TurnId(owed.id)),
         owed_since: control.owed.as_ref().map(|owed| time::date(owed.since)),

@@ -182,7 +182,12 @@ pub fn select<P: Fn(&QueuedInput) -> bool>(
             break;
         }
     }
-    if may_have_passive && batch.first().is_some_and(|first| !first.row.is_command) {
+    // The errors of an input may be those of the passive ones that came with it.
+    let takes_passive = |policy, first: &Row| !first.is_command && !retry::is_suspect(&policy, first.errors());
+    if let Some(first) = batch.first()
+        && may_have_passive
+        && takes_passive(tx.policy()?, &first.row)
+    {
         add_passive(tx, filter, max_priority, purpose, &mut batch)?;
     }
     let is_awaited = batch.is_empty() && matches!(purpose, Purpose::Claim | Purpose::Command);
@@ -297,6 +302,9 @@ fn deliver(tx: &mut Tx, batch: Vec<Picked>, holder: Option<Holder>, turn: Option
     let mut inputs = Vec::with_capacity(batch.len());
     for Picked { mut row, input } in batch {
         settle::end_back_off(tx, &mut row)?;
+        if row.turn.is_some() && row.turn != turn {
+            ending::on_input_taken(tx, &row)?;
+        }
         let deliveries = row.deliveries.saturating_add(1);
         let row = Row { holder, turn, deliveries, ..row.entering(state, tx.now) };
         tx.update(State::Pending, &row)?;

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::cursor::Cursor;
-use super::{Step, Tx, ending, ready_queue, retry};
+use super::retry::{self, Company};
+use super::{Step, Tx, ending, ready_queue};
 use crate::error::Error;
 use crate::model::{Change, ContextId, Priority, QueuedInput, Removal, State};
-use crate::repository::{Holder, Row, Scan};
+use crate::repository::{Holder, OwedTurn, Row, Scan};
 
 pub const UNREADABLE: &str = "the stored row cannot be read";
 pub const PANICKED: &str = "its consumer panicked";
@@ -59,10 +60,9 @@ pub enum Verdict {
     Release,
     /// An error, after which it backs off.
     Fail(String),
-    /// A crash. It `was_alone` if nothing else can have been the cause.
     Crash {
         reason: String,
-        was_alone: bool,
+        company: Company,
     },
     /// It will never work.
     Abandon(String),
@@ -74,7 +74,7 @@ impl Verdict {
     }
 
     pub fn crash(reason: &str) -> Self {
-        Self::Crash { reason: storable(reason), was_alone: true }
+        Self::Crash { reason: storable(reason), company: Company::None }
     }
 
     pub fn abandon(reason: &str) -> Self {
@@ -94,9 +94,9 @@ fn apply(tx: &mut Tx, mut row: Row, verdict: &Verdict) -> Step<()> {
     let (reason, is_last) = match verdict {
         Verdict::Ack => {
             // A turn that acks has made progress, so its counts start again.
-            if let Some(owed) = owed.filter(|owed| owed.errors > 0 || owed.crashes > 0) {
+            if let Some(owed) = owed.filter(|owed| owed.needs_seed || owed.errors > 0 || owed.crashes > 0) {
                 tx.effects.wakes_all |= owed.crashes > 0;
-                tx.control_mut(&row.context)?.owed = Some(owed.forgiven());
+                tx.control_mut(&row.context)?.owed = Some(OwedTurn { needs_seed: false, ..owed.forgiven() });
             }
             return close(tx, row, State::Acked, Change::Drained);
         }
@@ -104,14 +104,14 @@ fn apply(tx: &mut Tx, mut row: Row, verdict: &Verdict) -> Step<()> {
         Verdict::Release => return put_back(tx, row),
         Verdict::Abandon(reason) => (reason, true),
         Verdict::Fail(reason) => {
-            let errors = row.failures.saturating_sub(row.crashes).saturating_add(1);
+            let errors = row.errors().saturating_add(1);
             row.retry_at = Some(retry::back_off(errors, row.changed_at, now));
             tx.control_mut(&row.context)?.input_retry_at = row.retry_at;
             (reason, retry::is_hopeless(&policy, errors, &mut row.failing_since, now))
         }
         // What a turn holds is given up with the turn, and not before.
-        Verdict::Crash { reason, was_alone } => {
-            let is_poison = owed.is_none() && retry::is_poison(&policy, row.crashes, *was_alone);
+        Verdict::Crash { reason, company } => {
+            let is_poison = owed.is_none() && retry::is_poison(&policy, row.crashes, *company);
             row.crashes = row.crashes.saturating_add(1);
             (reason, is_poison)
         }
@@ -129,6 +129,18 @@ pub fn end_back_off(tx: &mut Tx, row: &mut Row) -> Step<()> {
     if row.retry_at.take().is_some() {
         tx.control_mut(&row.context)?.input_retry_at = None;
         tx.wake(&row.context)?;
+    }
+    Ok(())
+}
+
+/// Finds out whether a context still backs off, after a person has ended the back-off of `was`.
+pub fn review_back_off(tx: &mut Tx, was: &Row) -> Step<()> {
+    let id = &was.context;
+    for priority in Priority::ALL.chunks(1) {
+        if was.retry_at.is_some() && tx.control(id)?.input_retry_at.is_none() {
+            let first = Cursor::new(id.into(), State::Pending, priority).take(tx, 1)?.pop();
+            tx.control_mut(id)?.input_retry_at = first.and_then(|first| first.back_off_end(tx.now));
+        }
     }
     Ok(())
 }

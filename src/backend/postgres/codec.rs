@@ -117,6 +117,7 @@ pub fn context(record: &Record<'_>, count: impl FnOnce(&ContextId) -> Result<(u6
             crashes: small(record, "crashes"),
             failing_since: record.get("failing_since"),
             last_error: record.get("last_error"),
+            needs_seed: record.get("needs_seed").unwrap_or_default(),
         }),
         running: holder(record).map(|holder| RunningTurn {
             holder,
@@ -153,6 +154,7 @@ pub fn new_context(ContextRow { id, counts, control }: &ContextRow, version: i64
         crashes: owed.map(|owed| i64::from(owed.crashes)),
         failing_since: owed.and_then(|owed| owed.failing_since),
         last_error: owed.and_then(|owed| owed.last_error.as_deref()),
+        needs_seed: owed.map(|owed| owed.needs_seed),
         owner: running.map(|running| running.holder.owner.0),
         token: running.map(|running| running.holder.token),
         running_since: running.map(|running| running.since),

@@ -215,13 +215,14 @@ pub fn a_prompt_for_another_mode_does_not_steer_this_turn(rig: &Rig) -> Result<(
 
 pub fn a_busy_context_can_refuse_input(rig: &Rig) -> Result<()> {
     let polite = |text: &str| say("main", text).key(text).reject_if_busy().build();
-    let is_refused = || Ok::<_, Error>(matches!(rig.queue.submit(polite("x")?), Err(Error::ContextBusy(_))));
+    let is_refused = || Ok::<_, Error>(matches!(rig.queue.enqueue(polite("x")?), Err(Error::ContextBusy(_))));
     rig.store(chatter("a"))?;
     rig.queue.enqueue(polite("b")?)?;
     assert!(is_refused()?, "b waits");
     let turn = rig.next_turn()?.expect("b waits");
     turn.take_seed().ack()?;
     assert!(is_refused()? && rig.queue.enqueue(polite("b")?)?.is_duplicate());
+    assert!(matches!(rig.queue.submit(polite("x")?), Err(Error::ContextBusy(_))));
     turn.suspend(None)?;
     assert!(is_refused()?, "a turn is owed");
     rig.answer_all()?;
@@ -243,5 +244,59 @@ pub fn input_that_backs_off_makes_a_context_busy_only_if_it_waits_for_a_turn(rig
     rig.store(chatter("c"))?;
     rig.claim()?.fail("503")?;
     assert!(!is_refused(), "c starts no turn");
+    Ok(())
+}
+
+pub fn refusing_when_busy_keeps_nobody_from_a_turn_that_nobody_runs(rig: &Rig) -> Result<()> {
+    let polite = |text| say("main", text).reject_if_busy();
+    let (agent, faults) = rig.other();
+    let _cut = engage(&agent, "a")?;
+    faults.crash();
+    let Admission::Engaged(resumed) = rig.queue.submit(polite("b").build()?)? else { panic!("nobody runs it") };
+    resumed.fail("400")?;
+    rig.store(polite("/clear"))?;
+    assert_eq!(rig.answer_all()?, ["b", "/clear"]);
+    Ok(())
+}
+
+pub fn submitting_what_starts_no_turn_does_not_end_a_back_off(rig: &Rig) -> Result<()> {
+    rig.store(say("main", "first").key("1"))?;
+    rig.next_turn()?.expect("it waits").fail("503")?;
+    for input in [chatter("a"), say("main", "b?"), say("main", "c").delay(DAY), say("main", "first").key("1")] {
+        assert!(matches!(rig.queue.submit(input.build()?)?, Admission::Queued(_)));
+    }
+    assert!(engage(&rig.queue, "d")?.is_resumed());
+    Ok(())
+}
+
+pub fn a_seed_of_passive_input_alone_comes_again_when_its_turn_does(rig: &Rig) -> Result<()> {
+    let queue = rig.with_turns(TurnOptions::default().max_batch_bytes(2));
+    ["a", "b"].into_iter().try_for_each(|text| rig.store(chatter(text)).map(drop))?;
+    rig.put("c")?;
+    queue.next_turn(&rig.main, Duration::ZERO)?.expect("c waits").suspend(None)?;
+    let turn = queue.next_turn(&rig.main, Duration::ZERO)?.expect("it is owed");
+    assert!(turn.is_resumed());
+    assert_eq!(acked(turn.take_seed())?, ["a", "b"]);
+    Ok(())
+}
+
+pub fn passive_input_that_cannot_be_saved_does_not_take_a_mention_with_it(rig: &Rig) -> Result<()> {
+    rig.store(chatter("bad"))?;
+    rig.put("mention")?;
+    for _ in 0..2 {
+        let turn = rig.next_turn()?.expect("the back-off is over");
+        turn.take_seed().fail("it cannot be saved")?;
+        turn.fail("it cannot be saved")?;
+        rig.clock.advance(MINUTE);
+    }
+    assert_eq!(rig.answer_all()?, ["mention"]);
+    Ok(())
+}
+
+pub fn the_oldest_input_is_still_the_oldest_once_another_is_moved_before_it(rig: &Rig) -> Result<()> {
+    let oldest = rig.queue.status(rig.put("a")?[0])?.map(|record| record.input.enqueued_at());
+    rig.clock.advance(MINUTE);
+    rig.queue.edit(rig.put("b")?[0], Edit::new().move_to(Position::Front))?;
+    assert_eq!(rig.queue.context_stats(&rig.main)?.oldest_enqueued_at, oldest);
     Ok(())
 }

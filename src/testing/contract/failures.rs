@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use super::rig::*;
-use crate::{Change, Clock, Contexts, Filter, Priority, Removal, Result, State, Stop, TurnChange, WaitReason};
+use crate::{Change, Clock, Contexts, Edit, Filter, Priority, Removal, Result, State, Stop, TurnChange, WaitReason};
 
 /// Takes every turn that can begin, and fails it. Gives how many there were.
 fn fail_all(rig: &Rig) -> Result<usize> {
@@ -248,5 +250,105 @@ pub fn released_steering_is_spared_even_beside_the_seed(rig: &Rig) -> Result<()>
     turn.abandon("no")?;
     let state = |uuid| rig.queue.status(uuid).map(|record| record.map(|record| record.state));
     assert_eq!((state(seed)?, state(steering)?), (Some(State::Dead), Some(State::Pending)));
+    Ok(())
+}
+
+pub fn a_turn_is_not_resumed_once_all_that_it_was_to_answer_is_gone(rig: &Rig) -> Result<()> {
+    let ways: [fn(&Rig, Uuid) -> Result<()>; 4] = [
+        |rig, uuid| rig.queue.remove(uuid).map(drop),
+        |rig, uuid| rig.queue.edit(uuid, Edit::new().priority(Priority::Later)).map(drop),
+        |rig, _| {
+            let turn = rig.queue.begin_turn(&rig.main)?.expect("it is owed");
+            turn.take_seed().abandon("never").and(turn.suspend(None))
+        },
+        |rig, _| {
+            rig.clock.advance(DAY);
+            Ok(())
+        },
+    ];
+    for lose in ways {
+        let uuid = rig.store(say("main", "question").ttl(MINUTE))?;
+        assert_eq!(fail_all(rig)?, 1);
+        lose(rig, uuid)?;
+        rig.clock.advance(SECOND);
+        assert_eq!((rig.answer_all()?, rig.turns_that(TurnChange::GivenUp)), (vec![], vec!["main".into()]));
+    }
+    Ok(())
+}
+
+pub fn a_turn_that_has_acked_or_began_without_input_is_resumed_without_any(rig: &Rig) -> Result<()> {
+    let unacked = rig.put("a b")?[1];
+    for _ in 0..2 {
+        let turn = rig.queue.begin_turn(&rig.main)?.expect("the context is idle");
+        let mut seed = turn.take_seed();
+        drop(seed.split_off(seed.len().min(1)));
+        seed.ack()?;
+        turn.suspend(None)?;
+        rig.queue.remove(unacked)?;
+        assert_eq!(rig.answer_all()?, [""]);
+    }
+    Ok(())
+}
+
+/// Has a process die twice in a turn of each of these chats.
+fn make_suspects(rig: &Rig, chats: [&str; 2]) -> Result<()> {
+    chats.iter().try_for_each(|chat| rig.store(say(chat, chat)).map(drop))?;
+    for _ in 0..2 {
+        let (agent, faults) = rig.other();
+        let _turns = [agent.next_turn(Contexts::All, Duration::ZERO)?, agent.next_turn(Contexts::All, Duration::ZERO)?];
+        faults.crash();
+    }
+    Ok(())
+}
+
+pub fn a_suspect_that_waits_for_another_lets_it_begin_after_a_minute(rig: &Rig) -> Result<()> {
+    make_suspects(rig, ["parent", "helper"])?;
+    let parent = rig.queue.next_turn(id("parent"), Duration::ZERO)?;
+    rig.clock.advance(MINUTE - SECOND);
+    assert_eq!(rig.answer_all()?, NOTHING);
+    rig.clock.advance(SECOND);
+    assert_eq!([rig.answer_all()?, run_out(parent)?], [["helper"], ["parent"]]);
+    Ok(())
+}
+
+pub fn a_slow_poison_is_told_from_a_suspect_that_only_waits(rig: &Rig) -> Result<()> {
+    make_suspects(rig, ["innocent", "poison"])?;
+    let (mut given_up, start) = (Vec::new(), rig.clock.now());
+    while given_up.is_empty() {
+        let ((agent, faults), mut turns, mut minutes_of_poison) = (rig.other(), Vec::new(), 0);
+        while given_up.is_empty() && minutes_of_poison < 3 {
+            turns.extend(agent.next_turn(Contexts::All, Duration::ZERO)?);
+            given_up = rig.turns_that(TurnChange::GivenUp);
+            minutes_of_poison += usize::from(turns.iter().any(|turn| turn.context().as_str() == "poison"));
+            rig.clock.advance(MINUTE);
+            assert!(rig.clock.now() < start + 60 * MINUTE, "nothing is given up");
+        }
+        if given_up.is_empty() {
+            faults.crash();
+        }
+    }
+    assert_eq!((given_up, rig.answer_all()?), (vec!["poison".into()], vec!["innocent".into()]));
+    Ok(())
+}
+
+pub fn a_context_says_that_it_backs_off_until_no_input_does(rig: &Rig) -> Result<()> {
+    let [a, b, c] = rig.put("a b c")?[..] else { unreachable!() };
+    rig.claim()?.fail("503")?;
+    let reason = || rig.queue.context_stats(&rig.main).map(|stats| stats.wait_reason);
+    rig.queue.remove(c)?;
+    rig.queue.edit(b, Edit::new().hold_for(Duration::ZERO))?;
+    assert_eq!(reason()?, Some(WaitReason::BackingOff { until: rig.clock.now() + SECOND }));
+    rig.queue.remove(a)?;
+    assert_eq!(reason()?, None);
+    Ok(())
+}
+
+pub fn a_turn_that_will_not_go_on_ends_with_an_event(rig: &Rig) -> Result<()> {
+    engage(&rig.queue, "/command")?.fail("503")?;
+    let urgent = engage(&rig.queue, "urgent!")?;
+    assert_eq!(rig.turns_that(TurnChange::Finished), ["main"], "the command's turn has made way");
+    urgent.take_seed().ack()?;
+    assert!(urgent.finish()?.is_some());
+    assert_eq!(rig.turns_that(TurnChange::Finished), ["main"; 2], "the next turn was dropped unused");
     Ok(())
 }

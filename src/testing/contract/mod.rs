@@ -161,6 +161,11 @@ macro_rules! __contract_cases {
             a_prompt_for_another_mode_does_not_steer_this_turn
             a_busy_context_can_refuse_input
             input_that_backs_off_makes_a_context_busy_only_if_it_waits_for_a_turn
+            refusing_when_busy_keeps_nobody_from_a_turn_that_nobody_runs
+            submitting_what_starts_no_turn_does_not_end_a_back_off
+            a_seed_of_passive_input_alone_comes_again_when_its_turn_does
+            passive_input_that_cannot_be_saved_does_not_take_a_mention_with_it
+            the_oldest_input_is_still_the_oldest_once_another_is_moved_before_it
         ]
         scheduling: [
             nothing_is_delivered_before_it_is_due
@@ -192,6 +197,12 @@ macro_rules! __contract_cases {
         ]
         failures: [
             released_steering_is_spared_even_beside_the_seed
+            a_turn_is_not_resumed_once_all_that_it_was_to_answer_is_gone
+            a_turn_that_has_acked_or_began_without_input_is_resumed_without_any
+            a_suspect_that_waits_for_another_lets_it_begin_after_a_minute
+            a_slow_poison_is_told_from_a_suspect_that_only_waits
+            a_context_says_that_it_backs_off_until_no_input_does
+            a_turn_that_will_not_go_on_ends_with_an_event
             chats_outlast_an_outage_by_themselves
             a_failing_turn_backs_off_and_is_given_up_by_time
             failed_claims_back_off_in_order_and_only_now_input_passes

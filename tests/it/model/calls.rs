@@ -180,10 +180,10 @@ impl World {
             }
             Op::Submit(new) => {
                 let admission = queue.submit(self.arriving(owner, &[new])?.remove(0));
-                assert_eq!(admitted(&admission), self.model.enqueue_all(&[new]));
-                let expected = admission.is_ok().then(|| self.model.begin(owner, new.context, false)).flatten();
+                let expected = self.model.submit(owner, new);
+                assert_eq!(admitted(&admission).err(), expected.as_ref().err().copied());
                 let turn = if let Ok(Admission::Engaged(turn)) = admission { Some(turn) } else { None };
-                self.keep_turn(owner, new.context, turn, expected);
+                self.keep_turn(owner, new.context, turn, expected.unwrap_or_default());
             }
             Op::NextTurn(context) => {
                 // A prefix goes through the line of contexts, and an exact name does not.

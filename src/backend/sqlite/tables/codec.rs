@@ -32,8 +32,8 @@ macro_rules! select_contexts {
              WHERE context_id = c.context_id AND state = 'pending')) AS pending_now, \
              coalesce(claimed, (SELECT count(*) FROM midturn_inputs \
              WHERE context_id = c.context_id AND state = 'claimed')) AS claimed_now, next_expiry, next_due, paused, \
-             turn_id, owed_since, command, errors, crashes, failing_since, last_error, owner, token, running_since, \
-             stopped, delayed_since, delayed_until, is_back_off, input_retry_at, lane, ticket \
+             turn_id, owed_since, command, errors, crashes, failing_since, last_error, needs_seed, owner, token, \
+             running_since, stopped, delayed_since, delayed_until, is_back_off, input_retry_at, lane, ticket \
              FROM midturn_context_state AS c ",
             $($rest),+
         )
@@ -146,7 +146,7 @@ pub fn context(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Option<Con
     };
     let control = Control {
         paused: columns.get(),
-        owed: columns.group(7, |columns| {
+        owed: columns.group(8, |columns| {
             Some(OwedTurn {
                 id: columns.get(),
                 since: columns.get(),
@@ -155,6 +155,7 @@ pub fn context(row: &rusqlite::Row<'_>, known: Option<&ContextId>) -> Option<Con
                 crashes: columns.get(),
                 failing_since: columns.get(),
                 last_error: columns.get(),
+                needs_seed: columns.get(),
             })
         }),
         running: columns.group(4, |columns| {

@@ -202,9 +202,9 @@ fn set_control(connection: &Connection, id: &ContextId, control: &Control) -> Re
         };
     }
     let sql = upsert!(
-        "paused, turn_id, owed_since, command, errors, crashes, failing_since, last_error, owner, token, \
+        "paused, turn_id, owed_since, command, errors, crashes, failing_since, last_error, needs_seed, owner, token, \
          running_since, stopped, delayed_since, delayed_until, is_back_off, input_retry_at, lane, ticket" =
-            "?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19"
+            "?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20"
     );
     let (Control { running, delay, place, .. }, owed) = (control, control.owed.as_ref());
     let values = params![
@@ -217,6 +217,7 @@ fn set_control(connection: &Connection, id: &ContextId, control: &Control) -> Re
         owed.map(|owed| owed.crashes),
         owed.and_then(|owed| owed.failing_since),
         owed.and_then(|owed| owed.last_error.as_deref()),
+        owed.map(|owed| owed.needs_seed),
         running.map(|running| running.holder.owner.0),
         running.map(|running| running.holder.token),
         running.map(|running| running.since),

@@ -84,6 +84,15 @@ pub enum Verdict {
     Abandon,
 }
 
+/// What a process held when it died.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Company {
+    is_alone: bool,
+    suspects: usize,
+}
+
+const ALONE: Company = Company { is_alone: true, suspects: 0 };
+
 /// The inputs of a claim, each with its count of deliveries.
 pub type Held = Vec<(usize, u32)>;
 
@@ -236,11 +245,11 @@ impl Model {
     }
 
     /// Whether one more crash is the last.
-    fn is_poison(&self, crashes: u32, was_alone: bool) -> bool {
-        crashes + 1 >= self.limits.max_failures && (was_alone || self.is_suspect(crashes))
+    fn is_poison(&self, crashes: u32, Company { is_alone, suspects }: Company) -> bool {
+        crashes + 1 >= self.limits.max_failures && (is_alone || (suspects <= 1 && self.is_suspect(crashes)))
     }
 
-    fn put_back(&mut self, n: usize, verdict: Verdict, was_alone: bool) {
+    fn put_back(&mut self, n: usize, verdict: Verdict, company: Company) {
         let Input { new, mut history, since, turn, .. } = self.inputs[n];
         let (context, mut retry_at) = (&self.contexts[new.context], None);
         if context.discards(n) {
@@ -251,7 +260,7 @@ impl Model {
                 retry_at = history.error(self.limits, since, self.now);
                 retry_at.is_none()
             }
-            Verdict::Crash => !context.owes(turn) && self.is_poison(history.crashes, was_alone),
+            Verdict::Crash => !context.owes(turn) && self.is_poison(history.crashes, company),
             _ => verdict == Verdict::Abandon,
         };
         history.crashes += u32::from(verdict == Verdict::Crash);
@@ -280,11 +289,11 @@ impl Model {
                     self.contexts[self.inputs[n].new.context].note_progress(self.inputs[n].turn);
                     self.set(n, Acked);
                 }
-                _ if is_whole && verdict != Verdict::Release => self.put_back(n, verdict, true),
+                _ if is_whole && verdict != Verdict::Release => self.put_back(n, verdict, ALONE),
                 _ => {
                     let is_seed = self.contexts[self.inputs[n].new.context].has_in_seed(n);
                     self.inputs[n].turn.take_if(|_| !is_seed);
-                    self.put_back(n, Verdict::Release, true);
+                    self.put_back(n, Verdict::Release, ALONE);
                 }
             }
         }

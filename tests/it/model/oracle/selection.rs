@@ -48,7 +48,8 @@ impl Model {
     }
 
     /// What a turn gets of `candidates`, of which `allowed` says which it may take. Passive inputs that came
-    /// before the last of the others go along, by the same rules as those, but never with or past a command.
+    /// before the last of the others go along, by the same rules as those, but never with or past a command, and not
+    /// with input that has had errors.
     pub(super) fn batch_for_turn(
         &self,
         candidates: Vec<usize>,
@@ -57,7 +58,8 @@ impl Model {
         let is_command = |n: &usize| self.inputs[*n].new.is_command;
         let others = allowed(candidates.clone()).into_iter().filter(|&n| !self.is_passive(n)).collect();
         let mut batch = self.batch(others, usize::MAX, true);
-        let last = batch.iter().filter(|n| !is_command(n)).map(|&n| self.place(n)).max();
+        let has_company = |n: &&usize| !is_command(n) && !self.is_suspect(self.inputs[**n].history.errors);
+        let last = batch.iter().filter(has_company).map(|&n| self.place(n)).max();
         let earlier = allowed(candidates.into_iter().filter(|&n| Some(self.place(n)) < last).collect());
         batch.extend(earlier.into_iter().take_while(|n| !is_command(n)).filter(|&n| self.is_passive(n)));
         self.in_drain_order(batch)
@@ -70,6 +72,9 @@ impl Model {
     pub(super) fn hand_out(&mut self, batch: Vec<usize>, state: State, owner: usize, turn: Option<usize>) -> Held {
         let hand = |n: usize| {
             self.set(n, state);
+            if turn.is_none() {
+                self.contexts[self.inputs[n].new.context].note_taken(self.inputs[n].turn);
+            }
             (self.inputs[n].holder, self.inputs[n].turn) = (owner, turn);
             self.inputs[n].deliveries += 1;
             (n, self.inputs[n].deliveries)

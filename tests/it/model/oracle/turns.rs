@@ -3,7 +3,7 @@
 use midturn::State::*;
 use midturn::{Mode, Stop};
 
-use super::{Failures, Held, Model, Pick, Verdict};
+use super::{ALONE, Company, Failures, Held, Model, New, Pick, Refusal, Verdict};
 
 #[derive(Clone, Default)]
 pub struct Context {
@@ -19,6 +19,8 @@ struct Owed {
     since: i64,
     command: Option<usize>,
     history: Failures,
+    /// Whether it has acked anything, or a plain consumer has taken any of its input.
+    has_heard: bool,
 }
 
 #[derive(Clone)]
@@ -44,7 +46,7 @@ pub enum Ending {
     Suspend(u64),
     Fail,
     Abandon,
-    Crash { was_alone: bool },
+    Crash(Company),
 }
 
 pub struct Begun {
@@ -74,8 +76,14 @@ impl Context {
         }
     }
 
+    pub(super) fn note_taken(&mut self, turn: Option<usize>) {
+        self.owed.iter_mut().for_each(|owed| owed.has_heard |= Some(owed.id) == turn);
+    }
+
     pub(super) fn note_progress(&mut self, turn: Option<usize>) {
-        self.owed.iter_mut().filter(|owed| Some(owed.id) == turn).for_each(|owed| owed.history = Failures::default());
+        if let Some(owed) = self.owed.as_mut().filter(|owed| Some(owed.id) == turn) {
+            (owed.history, owed.has_heard) = (Failures::default(), true);
+        }
     }
 }
 
@@ -86,21 +94,45 @@ impl Model {
 
     pub(super) fn is_busy(&self, context: usize) -> bool {
         let Context { is_paused, owed, delay, .. } = self.contexts[context];
-        is_paused
-            || owed.is_some()
+        let has_work = owed.is_some()
             || delay.is_some_and(|delay| self.is_on(delay.since, delay.until))
-            || self.candidates(context).into_iter().any(|n| !self.is_passive(n))
+            || self.candidates(context).into_iter().any(|n| !self.is_passive(n));
+        is_paused || (has_work && !delay.is_some_and(|delay| delay.is_back_off))
+    }
+
+    /// Gives up a turn that is past the TTL, and says whether one could begin but for a back-off.
+    fn is_open(&mut self, context: usize) -> bool {
+        let Context { is_paused, owed, .. } = self.contexts[context];
+        if is_paused || self.contexts[context].running.is_some() {
+            return false;
+        }
+        if owed.zip(self.limits.ttl).is_some_and(|(owed, ttl)| owed.since + (ttl as i64) < self.now) {
+            self.give_up(context);
+        }
+        !self.contexts[context].delay.is_some_and(|delay| self.is_on(delay.since, delay.until) && !delay.is_back_off)
+    }
+
+    pub fn submit(&mut self, owner: usize, mut new: New) -> Result<Option<Begun>, Refusal> {
+        let before = self.clone();
+        new.rejects_if_busy = new.rejects_if_busy && !self.is_open(new.context);
+        self.enqueue_all(&[new]).inspect_err(|_| *self = before)?;
+        Ok(self.begin(owner, new.context, false))
+    }
+
+    /// The crashes of each suspect that an owner holds, and since when it does.
+    fn suspects(&self, owner: usize) -> Vec<(u32, i64)> {
+        let turns = self.contexts.iter().filter_map(|context| {
+            Some((context.owed?.history.crashes, context.running.as_ref().filter(|it| it.owner == owner)?.since))
+        });
+        let claimed = self.claimed(|input| input.holder == owner && input.turn.is_none()).into_iter();
+        let claimed = claimed.map(|n| (self.inputs[n].history.crashes, self.inputs[n].since));
+        turns.chain(claimed).filter(|(crashes, _)| self.is_suspect(*crashes)).collect()
     }
 
     /// Whether work with this many crashes would be an owner's second suspect.
     pub(super) fn must_wait(&self, owner: usize, crashes: u32) -> bool {
-        let runs_one = |context: &Context| {
-            context.running.as_ref().is_some_and(|attempt| attempt.owner == owner)
-                && context.owed.is_some_and(|owed| self.is_suspect(owed.history.crashes))
-        };
-        let claimed = self
-            .claimed(|input| input.holder == owner && input.turn.is_none() && self.is_suspect(input.history.crashes));
-        self.is_suspect(crashes) && (self.contexts.iter().any(runs_one) || !claimed.is_empty())
+        let is_isolated = |(crashes, since): (u32, i64)| self.is_on(since, since + (60 << (crashes.clamp(2, 18) - 2)));
+        self.is_suspect(crashes) && self.suspects(owner).into_iter().any(is_isolated)
     }
 
     fn give_up(&mut self, context: usize) {
@@ -130,47 +162,49 @@ impl Model {
         self.contexts.iter_mut().for_each(|context| _ = context.delay.take_if(|delay| delay.since > self.now + 1));
     }
 
-    pub fn begin(&mut self, owner: usize, context: usize, backs_off: bool) -> Option<Begun> {
-        if self.contexts[context].is_paused || self.contexts[context].running.is_some() {
+    pub fn begin(&mut self, owner: usize, context: usize, is_worker: bool) -> Option<Begun> {
+        if !self.is_open(context) || self.contexts[context].delay.is_some_and(|it| self.is_on(it.since, it.until)) {
             return None;
         }
-        if self.contexts[context]
-            .owed
-            .zip(self.limits.ttl)
-            .is_some_and(|(owed, ttl)| owed.since + (ttl as i64) < self.now)
-        {
-            self.give_up(context);
-        }
-        let Context { owed, delay, .. } = self.contexts[context];
-        if delay.is_some_and(|delay| self.is_on(delay.since, delay.until) && (backs_off || !delay.is_back_off)) {
+        let mut owed = self.contexts[context].owed;
+        let mut resumed = owed.filter(|owed| owed.command.is_none()).map(|owed| owed.id);
+        if is_worker && resumed.is_some() && self.must_wait(owner, owed?.history.crashes) {
             return None;
         }
-        let resumed = owed.filter(|owed| owed.command.is_none()).map(|owed| owed.id);
         let is_own = |&n: &usize| self.inputs[n].turn == resumed && !self.inputs[n].new.is_command;
-        let seed = self.batch_for_turn(self.candidates(context), |candidates| match resumed {
-            Some(_) => candidates.into_iter().filter(is_own).collect(),
-            None => self.unblocked(candidates, None),
-        });
+        let own = self.batch_for_turn(self.candidates(context), |all| all.into_iter().filter(is_own).collect());
+        let fresh = self.batch_for_turn(self.candidates(context), |all| self.unblocked(all, None));
+        let goes_on = resumed.is_some() && (owed?.has_heard || !own.is_empty());
+        if resumed.is_some() && !goes_on && !fresh.iter().any(is_own) {
+            self.detach(context, resumed);
+            self.give_up(context);
+            (owed, resumed) = (None, None);
+        }
+        let seed = if goes_on { own } else { fresh };
         let command = seed.first().copied().filter(|&n| self.inputs[n].new.is_command);
         let first_crashes = seed.iter().find(|&&n| !self.is_passive(n)).map(|&n| self.inputs[n].history.crashes);
-        if resumed.is_none() && (first_crashes.is_none() || (backs_off && self.must_wait(owner, first_crashes?))) {
+        if resumed.is_none() && (first_crashes.is_none() || (is_worker && self.must_wait(owner, first_crashes?))) {
             return None;
         }
         self.attempts += 1;
         let history = Failures { crashes: first_crashes.unwrap_or(0), ..Failures::default() };
-        let new = Owed { id: self.attempts, since: self.now, command, history };
+        let new = Owed { id: self.attempts, since: self.now, command, history, has_heard: false };
         let owed =
             owed.filter(|owed| owed.command == command && (command.is_some() || resumed.is_some())).unwrap_or(new);
         if self.must_wait(owner, owed.history.crashes) {
             return None;
         }
 
-        self.due(context).into_iter().for_each(|n| _ = self.inputs[n].turn.take_if(|turn| Some(*turn) == resumed));
+        self.detach(context, resumed);
         let (token, since) = (self.attempts, self.now);
         let attempt = Attempt { owner, token, since, is_stopped: false, discards: Vec::new(), seed: seed.clone() };
         self.contexts[context] = Context { owed: Some(owed), running: Some(attempt), ..Context::default() };
         let seed = self.hand_out(seed, Claimed, owner, Some(owed.id));
         Some(Begun { id: owed.id, token, is_resumed: resumed.is_some(), seed })
+    }
+
+    fn detach(&mut self, context: usize, turn: Option<usize>) {
+        self.due(context).into_iter().for_each(|n| _ = self.inputs[n].turn.take_if(|own| Some(*own) == turn));
     }
 
     pub fn holds(&self, context: usize, token: usize) -> bool {
@@ -220,7 +254,7 @@ impl Model {
             (self.contexts[context].running.clone().unwrap(), self.contexts[context].owed.unwrap());
         self.claimed(|input| input.turn == Some(owed.id))
             .into_iter()
-            .for_each(|n| self.put_back(n, Verdict::Release, false));
+            .for_each(|n| self.put_back(n, Verdict::Release, ALONE));
         self.contexts[context].running = None;
 
         let (since, is_over) = (self.now, attempt.is_stopped || owed.command.is_some_and(|n| !self.is_live(n)));
@@ -238,10 +272,10 @@ impl Model {
                 };
                 self.contexts[context].delay = Some(Delay { since, until, is_back_off: true });
             }
-            Ending::Crash { was_alone } if self.is_poison(owed.history.crashes, was_alone) => {
+            Ending::Crash(company) if self.is_poison(owed.history.crashes, company) => {
                 return self.give_up(context);
             }
-            Ending::Crash { .. } => owed.history.crashes += 1,
+            Ending::Crash(_) => owed.history.crashes += 1,
             _ => {}
         }
         self.contexts[context].owed = Some(owed);
@@ -260,11 +294,11 @@ impl Model {
         let holds = |context: &usize| {
             runs(&self.contexts[*context]) || held.iter().any(|&n| self.inputs[n].new.context == *context)
         };
-        let was_alone = (0..2).filter(holds).count() == 1;
-        held.into_iter().for_each(|n| self.put_back(n, Verdict::Crash, was_alone));
+        let company = Company { is_alone: (0..2).filter(holds).count() == 1, suspects: self.suspects(owner).len() };
+        held.into_iter().for_each(|n| self.put_back(n, Verdict::Crash, company));
         for context in 0..2 {
             if runs(&self.contexts[context]) {
-                self.end(context, Ending::Crash { was_alone });
+                self.end(context, Ending::Crash(company));
             }
         }
     }
@@ -273,13 +307,13 @@ impl Model {
         self.due(context).into_iter().for_each(|n| self.inputs[n].retry_at = None);
         let context = &mut self.contexts[context];
         (context.is_paused, context.delay) = (false, None);
-        context.note_progress(context.owed.map(|owed| owed.id));
+        context.owed.iter_mut().for_each(|owed| owed.history = Failures::default());
     }
 
     pub fn release(&mut self, context: usize) {
         self.claimed(|input| input.new.context == context)
             .into_iter()
-            .for_each(|n| self.put_back(n, Verdict::Release, false));
+            .for_each(|n| self.put_back(n, Verdict::Release, ALONE));
         if self.contexts[context].running.is_some() {
             self.end(context, Ending::Suspend(0));
         }
