@@ -198,7 +198,9 @@ class AsyncServer(BaseServer):
             except StoppedError as stopped:
                 if stopped.turn_id != turn.id:
                     raise
-        except Exception as error:
+        except (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:
             self._report(job, error)
         else:
             job.finish()

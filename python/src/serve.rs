@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use midturn::BoxError;
 use pyo3::prelude::*;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -21,11 +20,11 @@ pub struct Job {
     #[pyo3(get)]
     context: String,
     turn: Mutex<Option<Turn>>,
-    outcome: Mutex<Option<oneshot::Sender<Result<(), BoxError>>>>,
+    outcome: Mutex<Option<oneshot::Sender<Result<(), String>>>>,
 }
 
 impl Job {
-    fn end(&self, outcome: Result<(), BoxError>) {
+    fn end(&self, outcome: Result<(), String>) {
         if let Some(sender) = lock(&self.outcome).take() {
             let _ = sender.send(outcome);
         }
@@ -48,7 +47,7 @@ impl Job {
     }
 
     fn fail(&self, reason: String) {
-        self.end(Err(reason.into()));
+        self.end(Err(reason));
     }
 
     fn suspend(&self) {
@@ -122,9 +121,11 @@ impl Server {
             let ((outcome, ended), lent) = (oneshot::channel(), Turn::new(turn.clone(), &shared));
             let (context, outcome) = (lent.context().to_owned(), Mutex::new(Some(outcome)));
             let _ = sender.send(Ok(Job { context, turn: Mutex::new(Some(lent)), outcome }));
+            // If ending it fails, the turn has ended all the same, or will in the background.
             match ended.await {
-                Ok(outcome) => outcome,
-                // If this fails the turn has ended all the same, or will in the background.
+                Ok(Ok(())) => Ok(()),
+                // Python has logged the error with its traceback, and `serve` would log it again.
+                Ok(Err(reason)) => turn.fail(reason).await.or(Ok(())),
                 Err(_) => turn.suspend(None).await.or(Ok(())),
             }
         };

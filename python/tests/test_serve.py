@@ -61,10 +61,10 @@ def test_an_exception_fails_its_turn_and_is_logged(file, clock, caplog, error):
         queue.serve(answer, "a", until_idle=True).run()
         line = queue.stats().contexts["a"]
     assert (line.pending, line.wait_reason, line.last_error) == (1, "backing-off", f"{type(error).__name__}: no model")
-    assert [record.exc_info[1] for record in caplog.records if record.exc_info] == [error]
+    assert [record.exc_info and record.exc_info[1] for record in caplog.records] == [error]
 
 
-@pytest.mark.parametrize("error", [ValueError("no model"), asyncio.CancelledError()])
+@pytest.mark.parametrize("error", [ValueError("no model"), asyncio.CancelledError(), BaseException("a panic")])
 async def test_an_async_handler_that_raises_fails_its_turn(file, clock, error):
     async def answer(turn):
         raise error
