@@ -1,12 +1,13 @@
 """One turn, in any framework."""
 
+import inspect
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from .. import AsyncClaim, AsyncTurn, Duration, Error, StoppedError, prompt
 from .._arguments import seconds
@@ -19,6 +20,7 @@ COMMANDS = APPROVE, DENY, CLEAR = "/approve", "/deny", "/clear"
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 1.0, 60.0
 """The seconds before a request for approval that could not be shown is shown again."""
 
+T = TypeVar("T")
 log = logging.getLogger("midturn")
 
 
@@ -26,11 +28,11 @@ log = logging.getLogger("midturn")
 class Adapter(ABC):
     """A handler for `AsyncQueue.serve`. These are the keywords that every adapter takes."""
 
-    on_reply: Callable[[AsyncTurn, str], Awaitable[object]] | None = None
+    on_reply: Callable[[AsyncTurn, str], object] | None = None
     """Gets the answer once it is saved. After a crash or an error of its own it is called again for the same turn."""
-    on_stream: Callable[[AsyncTurn, Any], Awaitable[object]] | None = None
+    on_stream: Callable[[AsyncTurn, Any], object] | None = None
     """Gets the framework's own stream events. What they show may not be saved yet."""
-    on_approval: Callable[[AsyncTurn, list[Any]], Awaitable[object]] | None = None
+    on_approval: Callable[[AsyncTurn, list[Any]], object] | None = None
     """Gets the framework's own requests when a wait for /approve or /deny begins, and after an error or a restart."""
     approval_timeout: Duration = timedelta(hours=1)
     """How long a turn waits for approval. The requests are then denied."""
@@ -106,9 +108,9 @@ class Adapter(ABC):
             await turn.unless_stopped(transcript.run(decision))
             status = await transcript.load()
             await inbox.skip(status.uuids)
-            must_run, is_resuming = status.approval is not None, False
+            must_run, is_resuming = status.approval is not None, is_resuming and decision is None
         if self.on_reply and status.reply and status.reply != STOPPED:
-            await self.on_reply(turn, status.reply)
+            await resolved(self.on_reply(turn, status.reply))
 
     async def _decide(self, turn: AsyncTurn, transcript: Transcript, approval: Approval, is_resuming: bool) -> Decision:
         # A decision that waits already, as after a double click, is not about this request. The exception is one that
@@ -136,13 +138,18 @@ class Adapter(ABC):
         now = datetime.now(timezone.utc)
         try:
             if self.on_approval:
-                await self.on_approval(turn, approval.requests)
+                await resolved(self.on_approval(turn, approval.requests))
             if approval.asked_at is None:
                 await transcript.mark_asked(now)
         except Exception:
             log.exception("asking for approval failed in context %r", turn.context)
             return False
         return True
+
+
+async def resolved(result: Awaitable[T] | T) -> T:
+    """The result of a function of the user's, which may or may not be async."""
+    return await result if inspect.isawaitable(result) else result
 
 
 async def _take_decision(turn: AsyncTurn, command: AsyncClaim) -> Decision:

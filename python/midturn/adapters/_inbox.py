@@ -74,7 +74,7 @@ class Inbox:
             try:
                 parts[str(claim[index].uuid)] = [self._convert(value) for value in claim[index].attachments]
                 index += 1
-            except (ValueError, TypeError, LookupError) as error:
+            except (ValueError, TypeError, LookupError, AttributeError, FileNotFoundError) as error:
                 unusable = claim.split_off(index)
                 pieces.append(claim)
                 claim, index = unusable.split_off(1), 0

@@ -11,6 +11,9 @@ STOPPED = "[stopped]"
 UNFINISHED = "This call was interrupted. It may or may not have taken effect."
 """The result of a tool call that has none of its own."""
 
+WITHHELD = "[withheld]"
+"""What later runs get in place of a message that a guardrail refused, and would refuse again at every turn."""
+
 
 @dataclass(frozen=True)
 class Decision:

@@ -9,22 +9,34 @@ from datetime import datetime
 from typing import Any, cast
 from uuid import NAMESPACE_OID, uuid5
 
+from langchain.agents.middleware import PIIDetectionError
+from langchain.agents.middleware.model_call_limit import ModelCallLimitExceededError
+from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
 from langchain_core.callbacks import AsyncCallbackHandler
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+    is_data_content_block,
+)
 from langchain_core.runnables.config import RunnableConfig, merge_configs
 from langgraph.channels import AnyValue, EphemeralValue, LastValue, UntrackedValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import END, START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command, StateSnapshot
+from pydantic_core import to_json
 
 from .. import AsyncTurn, InvalidError
-from ._adapter import Adapter
+from ._adapter import Adapter, resolved
 from ._inbox import Inbox
-from ._transcript import STOPPED, UNFINISHED, Approval, Decision, Message, Status
+from ._transcript import STOPPED, UNFINISHED, WITHHELD, Approval, Decision, Message, Status
 
 __all__ = ["LangGraphAdapter", "resume_value", "steer"]
 
@@ -70,12 +82,19 @@ class LangGraphAdapter(Adapter):
     resume: Callable[[Any, Decision], Any] = field(default=resume_value, kw_only=True)
     """Makes what an `interrupt` returns, from its value and the person's decision."""
 
-    _permanent_errors = (GraphRecursionError,)
+    _permanent_errors = (
+        GraphRecursionError,
+        ModelCallLimitExceededError,
+        ToolCallLimitExceededError,
+        PIIDetectionError,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.graph.checkpointer, BaseCheckpointSaver):
+        if not isinstance(saver := self.graph.checkpointer, BaseCheckpointSaver):
             raise InvalidError("the graph has no checkpointer, so it could save no input")
+        if type(saver).aput in (BaseCheckpointSaver.aput, SqliteSaver.aput):
+            raise InvalidError("the graph's checkpointer is not async; use one such as `AsyncSqliteSaver`")
         if "messages" not in self.graph.channels:
             raise InvalidError("the graph's state has no `messages`, so it could take no input")
         if isinstance(self.graph.channels["messages"], AnyValue | EphemeralValue | LastValue | UntrackedValue):
@@ -90,9 +109,15 @@ class LangGraphAdapter(Adapter):
         return nullcontext(_Thread(self, turn, inbox, options))
 
     def _content_part(self, value: Any) -> Any:
-        if not (isinstance(value, dict) and isinstance(value.get("type"), str)):
-            raise ValueError('it is not a LangChain content block, which is an object with a "type"')
-        return value
+        # LangChain passes the blocks of OpenAI, Anthropic and Google on as they are.
+        match value:
+            case {"type": "text" | "image_url" | "input_audio" | "file" as kind} if kind in value:
+                return value
+            case {"type": "image" | "document", "source": _} | {"type": "media" | "non_standard"}:
+                return value
+            case {"type": str()} if is_data_content_block(cast(Any, value)):
+                return value
+        raise ValueError('it is not a LangChain content block, such as {"type": "image", "url": ...}')
 
 
 class _Thread:
@@ -104,6 +129,8 @@ class _Thread:
         # LangGraph copies this metadata into each checkpoint, where trimming the messages cannot remove it.
         self._marked = merge_configs(self._config, {"metadata": {_TURN: turn.id}})
         self._options = {"stream_mode": "messages" if adapter.on_stream else "updates", **options, "durability": "sync"}
+        self._has_run = self._is_new_seed = False
+        self._refused: list[str] = []
 
     def is_top_level(self, thread_id: str | None, namespace: str) -> bool:
         return thread_id == self._turn.context and "|" not in namespace
@@ -113,18 +140,20 @@ class _Thread:
         state = await self._graph.aget_state(self._config)
         messages = _messages(state)
         approval = None
-        if state.interrupts:
+        # An interrupt stays on record after its answer, until its task has finished. Only a run shows that it is open.
+        if state.interrupts and self._has_run:
             approval = Approval([each.value for each in state.interrupts], await self._asked_at(state))
         return Status(
             uuids=frozenset(uuid for message in messages for uuid in message.response_metadata.get(_UUIDS, ())),
             turn=cast(str | None, (state.metadata or {}).get(_TURN)),
             is_cut=bool(state.tasks or _open_calls(messages)),
             approval=approval,
-            reply=str(messages[-1].text) if messages and not isinstance(messages[-1], HumanMessage) else None,
+            reply=_reply(state, messages),
         )
 
     async def add(self, seed: Message) -> None:
         await self._graph.aupdate_state(self._marked, {"messages": [_human(seed)]}, as_node=START)
+        self._is_new_seed = True
 
     async def run(self, decision: Decision | None) -> None:
         command: Command[Any] | None = None
@@ -133,10 +162,18 @@ class _Thread:
             command = Command(resume={each.id: self._adapter.resume(each.value, decision) for each in interrupts})
         _running.set(self)
         config: RunnableConfig = merge_configs(self._marked, {"callbacks": [_AckAtNextStep(self)]})
-        async with aclosing(cast(Any, self._graph).astream(command, config, **self._options)) as stream:
-            async for event in stream:
-                if self._adapter.on_stream:
-                    await self._adapter.on_stream(self._turn, event)
+        if self._is_new_seed:
+            # A run without input counts as resumed, in which a subgraph that keeps its own state would ignore the seed.
+            config, self._is_new_seed = merge_configs(config, {"configurable": {"__pregel_resuming": False}}), False
+        try:
+            async with aclosing(cast(Any, self._graph).astream(command, config, **self._options)) as stream:
+                async for event in stream:
+                    if self._adapter.on_stream:
+                        await resolved(self._adapter.on_stream(self._turn, event))
+        except PIIDetectionError as error:
+            self._refused = [match["value"] for match in error.matches]
+            raise
+        self._has_run = True
 
     async def mark_asked(self, at: datetime) -> None:
         # An update of the state would discard the interrupts. The graph ignores the write of an unknown task.
@@ -155,8 +192,13 @@ class _Thread:
             await self._graph.aupdate_state(self._config, None, as_node=END)
         messages = _messages(state)
         results = [ToolMessage(UNFINISHED, tool_call_id=call, status="error") for call in _open_calls(messages)]
-        if results or (state.tasks and messages and not isinstance(messages[-1], AIMessage)):
-            await self._graph.aupdate_state(self._config, {"messages": [*results, AIMessage(STOPPED)]}, as_node=START)
+        closing = [*results, AIMessage(STOPPED)]
+        is_open = results or (state.tasks and messages and not isinstance(messages[-1], AIMessage))
+        refused = [message for message in messages if any(value in message.text for value in self._refused)]
+        # A message with a known id takes the place of the old one.
+        withheld = [message.model_copy(update={"content": WITHHELD}) for message in refused]
+        if update := [*withheld, *(closing if is_open else ())]:
+            await self._graph.aupdate_state(self._config, {"messages": update}, as_node=START)
         await self._graph.aupdate_state(self._config, None, as_node=END)
 
     async def clear(self) -> None:
@@ -199,6 +241,14 @@ def _human(message: Message) -> HumanMessage:
 
 def _messages(state: StateSnapshot) -> list[BaseMessage]:
     return convert_to_messages(state.values.get("messages", ()))
+
+
+def _reply(state: StateSnapshot, messages: Sequence[BaseMessage]) -> str | None:
+    if not messages or isinstance(messages[-1], HumanMessage):
+        return None
+    if isinstance(messages[-1], ToolMessage) and (structured := state.values.get("structured_response")) is not None:
+        return to_json(structured, fallback=str).decode()
+    return str(messages[-1].text)
 
 
 def _open_calls(messages: Sequence[BaseMessage]) -> list[str]:

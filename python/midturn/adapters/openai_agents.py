@@ -12,6 +12,7 @@ from agents import (
     Agent,
     InputGuardrailTripwireTriggered,
     MaxTurnsExceeded,
+    ModelRefusalError,
     OutputGuardrailTripwireTriggered,
     RunConfig,
     RunContextWrapper,
@@ -25,17 +26,21 @@ from agents.run_config import CallModelData, ModelInputData
 from pydantic_core import to_json
 
 from .. import AsyncTurn
-from ._adapter import Adapter
+from ._adapter import Adapter, resolved
 from ._inbox import Inbox
-from ._transcript import STOPPED, UNFINISHED, Approval, Decision, Message, Status
+from ._transcript import STOPPED, UNFINISHED, WITHHELD, Approval, Decision, Message, Status
 
 __all__ = ["OpenAIAgentsAdapter", "PlainSession"]
 
 _MARK = "midturn"
 """The key under which a user message has its uuids, and the type of the items that only the adapter reads."""
 
-_WITHHELD = "[withheld]"
-"""What later runs get in place of a message that did not pass the input guardrails."""
+_SOURCES = {
+    "input_text": ("text",),
+    "input_image": ("image_url", "file_id"),
+    "input_file": ("file_data", "file_url", "file_id"),
+}
+"""The keys of which each type of content part must have one."""
 
 _EVERYTHING = 2**31 - 1
 """A limit that overrides the session's own."""
@@ -54,6 +59,7 @@ class OpenAIAgentsAdapter(Adapter):
 
     _permanent_errors = (
         MaxTurnsExceeded,
+        ModelRefusalError,
         InputGuardrailTripwireTriggered,
         OutputGuardrailTripwireTriggered,
         ToolInputGuardrailTripwireTriggered,
@@ -70,8 +76,9 @@ class OpenAIAgentsAdapter(Adapter):
             await _close(await making)
 
     def _content_part(self, value: Any) -> Any:
-        if not (isinstance(value, dict) and value.get("type") in ("input_text", "input_image", "input_file")):
-            raise ValueError('it is not a content part of the type "input_text", "input_image" or "input_file"')
+        sources = _SOURCES.get(str(value.get("type")), ()) if isinstance(value, dict) else ()
+        if not any(value.get(key) for key in sources):
+            raise ValueError('it is not an "input_text", "input_image" or "input_file" part with its content')
         return value
 
 
@@ -87,7 +94,7 @@ class PlainSession:
         """The latest items. The adapter's own count for the limit, and a refused message reads "[withheld]"."""
         items: list[Any] = await self._session.get_items(limit)
         withheld = [item["withheld"] for item in items if item.get("type") == _MARK and "withheld" in item]
-        items = [{**item, "content": _WITHHELD} if item.get(_MARK) in withheld else item for item in items]
+        items = [{**item, "content": WITHHELD} if item.get(_MARK) in withheld else item for item in items]
         return [{key: item[key] for key in item if key != _MARK} for item in items if item.get("type") != _MARK]
 
     async def add_items(self, items: list[Any]) -> None:
@@ -112,6 +119,8 @@ class _RunSession(PlainSession):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._held: list[Any] = []
+        self.is_between_steps = True
+        """Whether the model has yet to be called since the last save."""
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
         items = [*await super().get_items(limit), *self._held]
@@ -129,6 +138,7 @@ class _RunSession(PlainSession):
         items, self._held = [*self._held, *more], []
         if items:
             await super().add_items(items)
+            self.is_between_steps = True
 
 
 class _Steered(Exception):
@@ -217,7 +227,7 @@ class _Chat:
         result = Runner.run_streamed(self._adapter.agent, start, **options)
         try:
             async for event in result.stream_events():
-                await self._adapter.on_stream(self._turn, event)
+                await resolved(self._adapter.on_stream(self._turn, event))
         except BaseException:
             # The run has a task of its own, which must not write to the session after this has ended.
             result.cancel()
@@ -227,14 +237,16 @@ class _Chat:
         return result
 
     async def _before_model(self, call: CallModelData[Any]) -> ModelInputData:
+        # An agent that runs as a tool inherits this filter, and calls it in the middle of its parent's step.
+        is_boundary, self._run_session.is_between_steps = self._run_session.is_between_steps, False
+        last = await self._items(1) if is_boundary else []
+        follows_tools = any(str(item.get("type")).endswith("_output") for item in last)
         # The SDK's own input queue takes no attachments and at most 64 KiB, and a filter's changes are not saved.
-        follows_tools = any(str(item.get("type")).endswith("_output") for item in await self._items(1))
         if follows_tools and (steering := await self._inbox.steer()):
             await self.add(steering)
             await self._inbox.ack(self)
             raise _Steered
-        data = self._filter(call) if self._filter else call.model_data
-        return await data if inspect.isawaitable(data) else data
+        return await resolved(self._filter(call)) if self._filter else call.model_data
 
     async def close(self) -> None:
         await self._save()

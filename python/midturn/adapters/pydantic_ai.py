@@ -13,7 +13,7 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationStore
-from pydantic_ai.exceptions import UsageLimitExceeded
+from pydantic_ai.exceptions import ContentFilterError, UsageLimitExceeded
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -30,7 +30,7 @@ from pydantic_ai.usage import RunUsage
 from pydantic_core import to_json
 
 from .. import AsyncTurn
-from ._adapter import Adapter
+from ._adapter import Adapter, resolved
 from ._inbox import Inbox
 from ._transcript import STOPPED, UNFINISHED, Approval, Decision, Message, Status
 
@@ -54,7 +54,7 @@ class PydanticAIAdapter(Adapter):
     agent: AbstractAgent[Any, Any]
     store: ConversationStore
 
-    _permanent_errors = (UsageLimitExceeded, ExternalToolError)
+    _permanent_errors = (UsageLimitExceeded, ContentFilterError, ExternalToolError)
 
     def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> "nullcontext[_Log]":
         return nullcontext(_Log(self, turn, inbox, options))
@@ -197,7 +197,7 @@ class _Log:
     async def _stream(self, context: RunContext[Any], events: AsyncIterable[Any]) -> None:
         async for event in events:
             if self._adapter.on_stream:
-                await self._adapter.on_stream(self._turn, event)
+                await resolved(self._adapter.on_stream(self._turn, event))
 
 
 @dataclass

@@ -95,6 +95,19 @@ async def test_a_spare_click_does_not_cost_a_failing_turn_its_retry(rig: Rig) ->
     assert await rig.summary() == ["user #1", "risky done", "answer #1"]
 
 
+async def test_an_approved_call_that_failed_never_runs_after_a_denial(rig: Rig) -> None:
+    answer_with(rig, ["/approve"], ["/deny"])
+    rig.hooks["tool risky"] = refuse
+    await rig.say("#1 {risky}")
+    with pytest.raises(Exception, match="the model is down"):
+        await rig.run_turn()
+    del rig.hooks["tool risky"]
+    await rig.queue.resume(CHAT)
+    await rig.serve()
+    assert (await rig.summary())[-1] == "answer #1"
+    assert (len(rig.notes("approvals")), rig.notes("tools")) in [(1, ["risky"]), (2, [])]
+
+
 @pytest.mark.parametrize("was_shown", [True, False])
 async def test_a_turn_waits_on_and_asks_again_when_on_approval_raises(
     rig: Rig, was_shown: bool, caplog: pytest.LogCaptureFixture

@@ -1,14 +1,24 @@
 """What is particular to LangGraph."""
 
 import asyncio
+import sqlite3
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, before_model
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    PIIMiddleware,
+    ToolCallLimitMiddleware,
+    before_model,
+)
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.types import interrupt
@@ -96,6 +106,58 @@ async def test_a_sub_agent_does_not_take_the_persons_input(tmp_path: Path) -> No
         assert await rig.summary() == ["user #1", "a done", "user #2", "answer #1 #2"]
 
 
+@pytest.mark.parametrize(
+    "guard",
+    [
+        ModelCallLimitMiddleware(run_limit=2, exit_behavior="error"),
+        ToolCallLimitMiddleware(run_limit=1, exit_behavior="error"),
+        PIIMiddleware("email", strategy="block"),
+    ],
+)
+async def test_a_middlewares_limit_or_refusal_gives_the_turn_up(tmp_path: Path, guard: Any) -> None:
+    class GuardedRig(CreateAgentRig):
+        def middleware(self) -> list[Any]:
+            return [guard]
+
+    rig = GuardedRig(tmp_path)
+    async with rig.queue:
+        for text in ("#1 {a} {b} {c} for kim@example.com", "#2"):
+            await rig.say(text)
+            await rig.serve()
+        assert (await rig.summary())[-3:] == [STOPPED, "user #2", "answer #2"]
+
+
+async def test_a_first_node_that_keeps_its_own_state_answers_every_turn(tmp_path: Path) -> None:
+    class NestedRig(StateGraphRig):
+        def graph(self, saver: Any) -> Any:
+            inner = self.builder().compile(checkpointer=True)
+            return StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner").compile(saver)
+
+    rig = NestedRig(tmp_path)
+    async with rig.queue:
+        for text in ("#1", "#2"):
+            await rig.say(text)
+            await rig.serve()
+    assert rig.notes("replies") == ["answer #1", "answer #2"]
+
+
+async def test_a_structured_response_is_the_reply_as_json(tmp_path: Path) -> None:
+    @dataclass
+    class work:  # The scripted model calls a tool of this name.
+        name: str
+
+    class StructuredRig(CreateAgentRig):
+        def graph(self, saver: Any) -> Any:
+            model = ScriptedModel(script=self.model)
+            return create_agent(model, response_format=ToolStrategy(work), checkpointer=saver)
+
+    rig = StructuredRig(tmp_path)
+    async with rig.queue:
+        await rig.say("#1 {a}")
+        await rig.serve()
+    assert rig.notes("replies") == ['{"name":"a"}']
+
+
 async def test_the_graph_still_runs_without_the_adapter(tmp_path: Path) -> None:
     state = await StateGraphRig(tmp_path).builder().compile().ainvoke({"messages": [HumanMessage("#1 {a}")]})
     assert state["messages"][-1].text == "answer #1"
@@ -113,6 +175,7 @@ def test_a_graph_that_could_lose_input_or_skip_an_approval_is_refused() -> None:
 
     for cause, graph in {
         "checkpointer": build(MessagesState).compile(),
+        "async": build(MessagesState).compile(SqliteSaver(sqlite3.connect(":memory:"))),
         "messages": build(Counter).compile(InMemorySaver()),
         "input schema": build(MessagesState, input_schema=Counter).compile(InMemorySaver()),
         "reducer": build(Plain).compile(InMemorySaver()),

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 from agents import Agent, GuardrailFunctionOutput, RunConfig, SessionSettings, SQLiteSession, input_guardrail
 from agents.extensions.memory import AsyncSQLiteSession
+from agents.testing import ModelCall, function_call
 
 from midturn.adapters import STOPPED
 from midturn.adapters.openai_agents import OpenAIAgentsAdapter, PlainSession
@@ -204,3 +205,28 @@ async def test_a_limit_on_the_session_does_not_hide_whose_turn_was_cut(tmp_path:
         await rig.queue.resume(CHAT)
         await rig.serve()
     assert rig.notes("replies") == ["answer #1"]
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+async def test_a_sub_agent_does_not_take_the_persons_input(tmp_path: Path, is_streamed: bool) -> None:
+    class DelegatingRig(OpenAIAgentsRig):
+        def agent(self, **options: Any) -> Agent[Any]:
+            helper = super().agent().as_tool("helper", "Helps.")
+            agent = super().agent()
+            agent.tools.append(helper)
+            return agent
+
+        async def respond(self, call: ModelCall) -> Any:
+            if len(self.requests) != 1:
+                return await super().respond(call)
+            self.requests.append([])
+            await self.say("#2")
+            return [function_call("helper", {"input": "{b}"}, call_id="delegation")]
+
+    rig = DelegatingRig(tmp_path)
+    if is_streamed:
+        rig.options["on_stream"] = lambda turn, event: None
+    async with rig.queue:
+        await rig.say("#1 {a}")
+        await rig.serve()
+        assert await rig.summary() == ["user #1", "a done", "answer", "user #2", "answer #1 #2"]

@@ -80,6 +80,34 @@ async def test_an_attachment_that_the_framework_cannot_take_is_kept_with_its_inp
     assert all("attachment" in str(record.reason) and "secret" not in str(record.reason) for record in dead)
 
 
+async def test_a_content_part_of_an_unknown_type_or_without_a_source_is_not_saved(rig: Rig) -> None:
+    await rig.say("#1", attachments=[{"type": "photo", "file_id": "7"}])
+    await rig.say("#2", attachments=[{key: value for key, value in rig.photo.items() if value != PHOTO}])
+    await rig.say("#3")
+    await rig.serve()
+    assert await rig.summary() == ["user #3", "answer #3"]
+
+
+@pytest.mark.parametrize("convert", [lambda value: value.url, open])
+async def test_an_attachment_that_a_function_cannot_convert_takes_no_other_input_with_it(
+    rig: Rig, convert: Any
+) -> None:
+    rig.options["attachment"] = convert
+    bad = await rig.say("#1", attachments=["no such file"])
+    await rig.say("#2")
+    await rig.serve()
+    assert (await rig.summary(), await state(rig, bad)) == (["user #2", "answer #2"], "dead")
+
+
+async def test_the_callbacks_may_be_plain_functions(rig: Rig) -> None:
+    heard: dict[str, list[Any]] = {"on_reply": [], "on_stream": [], "on_approval": []}
+    rig.options = {name: lambda turn, value, values=values: values.append(value) for name, values in heard.items()}
+    rig.options["approval_timeout"] = 0
+    await rig.say("#1 {risky}")
+    await rig.serve()
+    assert (heard["on_reply"], len(heard["on_approval"])) == (["answer #1"], 1) and heard["on_stream"]
+
+
 async def test_a_function_converts_attachments(rig: Rig) -> None:
     rig.options["attachment"] = {"photo-7": rig.photo}.__getitem__
     await rig.say("#1", attachments=["photo-7"])
