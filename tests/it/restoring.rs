@@ -153,17 +153,49 @@ fn a_backup_that_is_copied_or_moved_over_a_killed_agents_file_opens_whole() {
     }
 }
 
+/// A queue with "a", "b" and a table of the agent's, whose last `steps` are all that its WAL holds. Beside it are a
+/// plain copy and a backup that has been opened, which both have only "a".
+fn killed_after(steps: &[&str]) -> Place {
+    let place = Place::new();
+    put(&place.open(), "a");
+    place.sql().execute_batch("CREATE TABLE own AS SELECT 1 AS n").unwrap();
+    finish(Command::new("cp").arg("-a").arg(&place.file).arg(place.beside(".copy")), b"").ok();
+    place.open().backup(place.beside(".backup")).unwrap();
+    assert_eq!(contents(place.beside(".backup")), "a");
+    Script::start(&place, &[&["open", "connect", "put b", "reap"], steps].concat()).kill();
+    place
+}
+
 #[test]
 fn a_backup_opens_whole_beside_a_wal_that_has_only_the_agents_own_sql() {
-    let (place, backup) = (Place::new(), Place::new());
-    let mut agent = Script::start(&place, &["open", "put a", "connect", "sql CREATE TABLE own AS SELECT 1 AS n"]);
-    place.open().backup(&backup.file).unwrap();
-    assert_eq!(contents(&backup.file), "a");
-    agent.run(&["put b c", "reap", "sql UPDATE own SET n = 2"]);
+    for (backup, restores) in [(".backup", false), (".copy", false), (".copy", true)] {
+        let place = killed_after(&["sql UPDATE own SET n = 2"]);
+        if restores {
+            fs::rename(&place.file, place.beside(".broken")).unwrap();
+            SqliteRepository::restore(place.beside(backup), &place.file).unwrap();
+        } else {
+            fs::copy(place.beside(backup), &place.file).unwrap();
+        }
+        assert_eq!((contents(&place.file), named(&place, "-wal").len()), ("a".into(), 1));
+        assert_eq!(place.column("SELECT n FROM own"), ["1"]);
+    }
+}
+
+#[test]
+fn the_agents_own_sql_on_a_backup_is_kept_although_it_is_in_the_old_wal() {
+    let place = killed_after(&[]);
+    fs::copy(place.beside(".backup"), &place.file).unwrap();
+    // File times are coarse, so it writes until the WAL's is plainly the later one.
+    let (mut agent, changed) = (Script::start(&place, &["connect"]), |file: &Path| file.metadata()?.modified());
+    let mut updates = 1;
+    eventually(|| {
+        agent.run(&["sql UPDATE own SET n = n + 1"]);
+        updates += 1;
+        (changed(&place.beside("-wal")).unwrap() > changed(&place.file).unwrap() + Duration::from_millis(20))
+            .then_some(())
+    });
     agent.kill();
-    fs::copy(&backup.file, &place.file).unwrap();
-    assert_eq!((contents(&place.file), named(&place, "-wal").len()), ("a".into(), 1));
-    assert_eq!(place.column("SELECT n FROM own"), ["1"]);
+    assert_eq!((contents(&place.file), place.column("SELECT n FROM own")), ("a".into(), vec![updates.to_string()]));
 }
 
 #[test]
@@ -216,7 +248,7 @@ fn a_file_whose_wal_or_index_is_deleted_in_use_is_refused_until_it_is_closed() {
 fn a_hard_link_is_refused_while_the_file_is_open_under_its_other_name() {
     for steps in [&["open", "put b"], &["connect", "sql SELECT * FROM midturn_pending"]] {
         let (place, link) = (Place::new(), Place::new());
-        put(&place.open(), "a");
+        place.run("enqueue --context main a").ok();
         fs::hard_link(&place.file, &link.file).unwrap();
         let user = Script::start(&place, steps);
         assert!(refusal(&link.file).contains("under another name"));

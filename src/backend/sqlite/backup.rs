@@ -9,9 +9,8 @@ use rusqlite::Connection;
 
 use super::disk::{self, beside};
 use super::errors::{from_io, translate};
-use super::header::{self, BACKUP_DISTANCE};
 use super::recovery::{Opening, remove_wal, wal_of};
-use super::{SqliteRepository, connect};
+use super::{SqliteRepository, connect, header};
 use crate::error::{Error, Result};
 use crate::model::random;
 use crate::repository::MessageQueueRepository;
@@ -35,7 +34,7 @@ pub fn backup(connection: &Connection, counter: u32, to: &Path) -> Result<()> {
         let name = partial.as_os_str().as_encoded_bytes();
         connection.execute("VACUUM INTO CAST(? AS TEXT)", [name]).map_err(translate)?;
         // A counter far from the original's keeps any WAL of the original from fitting the copy.
-        let distance = BACKUP_DISTANCE + random::number()? as u32 % BACKUP_DISTANCE;
+        let distance = (random::number()? as u32) >> 2 | 1 << 30;
         header::set_counter(&file, counter.wrapping_add(distance)).map_err(failed)?;
         file.sync_all().and_then(|()| fs::rename(&partial, &to)).map_err(failed)?;
         disk::sync_folder_of(&to).map_err(failed)
@@ -70,9 +69,9 @@ fn checked_copy(backup: &Path, workspace: &Path) -> Result<PathBuf> {
         std::thread::sleep(Duration::from_millis(2));
     }
     let (unchecked, checked) = (workspace.join("unchecked"), workspace.join("checked"));
-    for (file, suffix) in wal_of(&source).map(|wal| (wal, "-wal")).into_iter().chain([(source, "")]) {
+    let failed = |error| from_io(&format!("copy {}", backup.display()), error);
+    for (file, suffix) in wal_of(&source).map_err(failed)?.map(|wal| (wal, "-wal")).into_iter().chain([(source, "")]) {
         let copy = |mut from: File| io::copy(&mut from, &mut File::create_new(beside(&unchecked, suffix))?);
-        let failed = |error| from_io(&format!("copy {}", backup.display()), error);
         File::open(file).and_then(copy).map_err(failed)?;
     }
     let repository = SqliteRepository::options().create(false).open(&unchecked).map_err(|error| match error {

@@ -81,7 +81,8 @@ fn try_open(path: &Path, options: &SqliteOptions) -> Result<Result<Writer, InUse
             tracing::warn!(%error, "a WAL that was left over may not all be on the disk");
         }
     }
-    opening.finish(writer.files.change_counter())?;
+    writer.files.mark_wal()?;
+    opening.finish()?;
     Ok(Ok(writer))
 }
 

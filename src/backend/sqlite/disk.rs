@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use self::platform::{read_at, share, share_group, write_at};
+pub use self::platform::{changed_at, read_at, share, share_group, write_at};
 
 pub fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
@@ -27,10 +27,16 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
 
 #[cfg(unix)]
 mod platform {
-    use std::fs::{File, Permissions};
+    use std::fs::{File, Metadata, Permissions};
     use std::io;
     use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown, lchown};
     use std::path::Path;
+    use std::time::{Duration, SystemTime};
+
+    /// When a file was last changed in any way. Unlike its time of modification, `cp -p` cannot set that back.
+    pub fn changed_at(file: &Metadata) -> Option<SystemTime> {
+        SystemTime::UNIX_EPOCH.checked_add(Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32))
+    }
 
     pub fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
         file.read_at(bytes, offset)
@@ -66,10 +72,15 @@ mod platform {
 
 #[cfg(windows)]
 mod platform {
-    use std::fs::File;
+    use std::fs::{File, Metadata};
     use std::io;
     use std::os::windows::fs::FileExt;
     use std::path::Path;
+    use std::time::SystemTime;
+
+    pub fn changed_at(file: &Metadata) -> Option<SystemTime> {
+        file.modified().ok()
+    }
 
     pub fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
         file.seek_read(bytes, offset)

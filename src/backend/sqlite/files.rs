@@ -12,6 +12,7 @@ use super::disk::{beside, private, share, share_group};
 use super::errors::from_io;
 use super::header::{self, Header};
 use super::stat::{Identity, Parent, stat};
+use super::xattr;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::sys::fork::Unshared;
@@ -99,6 +100,11 @@ impl Files {
             Some(false) => Err(self.moved(&self.database)),
             _ => Ok(lengths),
         }
+    }
+
+    /// As [`Self::check`], and notes the change counter on the WAL. Call it after a checkpoint.
+    pub fn mark_wal(&self) -> Result<Lengths> {
+        self.check().inspect(|_| xattr::set_counter(&self.wal, self.change_counter()))
     }
 
     /// Whether the open database still holds what SQLite wrote there, as far as its header shows.

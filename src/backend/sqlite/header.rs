@@ -4,17 +4,17 @@
 //! carries a change counter, which a commit raises by at most one. So a database fits a WAL only
 //! if its counter is in that WAL, or is just below the first one there. midturn puts page 1
 //! into every WAL that it writes. For one that has only another connection's commits, the counter
-//! that the database had at its last opening stands in.
+//! that midturn last noted on it stands in.
 
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::path::Path;
 
-use super::disk::{read_at, write_at};
+use super::disk::{beside, changed_at, read_at, write_at};
 use super::xattr;
 
-/// A backup's change counter is at least this far ahead of its original's, and less than twice as far.
-pub const BACKUP_DISTANCE: u32 = 1 << 30;
+/// Other programs' checkpoints are trusted not to take the counter further than this from the one noted.
+const MOST_UNNOTED_CHANGES: u32 = 1 << 24;
 
 /// Where a database has its change counter, and a second copy of it.
 const COUNTERS: [usize; 2] = [24, 92];
@@ -68,17 +68,23 @@ pub enum Fit {
     Foreign,
 }
 
-/// Compares a WAL with a database. Others may be using both meanwhile.
-pub fn fit(wal: &Path, database: &File) -> io::Result<Fit> {
+/// Compares a WAL with the database at `path`. Others may be using both meanwhile.
+pub fn fit(wal: &Path, path: &Path, database: &File) -> io::Result<Fit> {
     loop {
         let header = Header::read(database)?;
         let Some(mut frames) = Frames::open(wal)? else { return Ok(Fit::Empty) };
-        let fit = frames.fit(header, xattr::counter(wal))?;
+        let fit = frames.fit(header, noted_counter(wal, path, database))?;
         let is_same_wal = |again: Frames| again.header == frames.header;
         if fit != Fit::Foreign || (Header::read(database)? == header && Frames::open(wal)?.is_some_and(is_same_wal)) {
             return Ok(fit);
         }
     }
+}
+
+/// The counter that is noted on a WAL, unless it has been written beside the database since that was replaced.
+fn noted_counter(wal: &Path, path: &Path, database: &File) -> Option<u32> {
+    let is_newer = wal.metadata().ok()?.modified().ok()? > changed_at(&database.metadata().ok()?)?;
+    xattr::counter(wal).filter(|_| !is_newer || wal != beside(path, "-wal"))
 }
 
 /// The valid frames of a WAL, as <https://sqlite.org/fileformat2.html#walformat> describes them.
@@ -116,14 +122,14 @@ impl Frames {
         Ok(self.checksum == [word(&self.frame, 16), word(&self.frame, 20)])
     }
 
-    fn fit(&mut self, database: Option<Header>, at_opening: Option<u32>) -> io::Result<Fit> {
+    fn fit(&mut self, database: Option<Header>, noted: Option<u32>) -> io::Result<Fit> {
         if !self.advance()? {
             return Ok(Fit::Empty);
         }
         let database = database.filter(|database| database.is_wal_mode && database.page_size == word(&self.header, 8));
         let Some(database) = database else { return Ok(Fit::Foreign) };
         let Some(counter) = database.counter else { return Ok(Fit::Fits) };
-        let is_replaced = at_opening.is_some_and(|earlier| counter.wrapping_sub(earlier) >= BACKUP_DISTANCE);
+        let is_replaced = noted.is_some_and(|noted| counter.wrapping_sub(noted) > MOST_UNNOTED_CHANGES);
         let mut fit = if is_replaced { Fit::Foreign } else { Fit::Fits };
         loop {
             if word(&self.frame, 0) == 1 {

@@ -46,7 +46,7 @@ pub fn compact(writer: &mut Writer, owners: &Owners, deadline: Option<Instant>) 
         let truncated = writer.files.check().and_then(|_| writer.wal.truncate(&mut writer.connection, deadline));
         writer.remember(truncated)?;
     }
-    writer.lengths = writer.files.check()?;
+    writer.lengths = writer.files.mark_wal()?;
     Ok(has_more)
 }
 

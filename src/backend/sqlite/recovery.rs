@@ -63,7 +63,7 @@ impl<'a> Opening<'a> {
         // A connection locks the database before the index, and unlocks it after.
         let (is_index_locked, is_locked) = (is_index_locked(self.path), self.database.is_locked());
         let (header, is_empty) = (Header::read(file).map_err(failed)?, file.metadata().map_err(failed)?.len() == 0);
-        let (fit, id, wal_id) = (fit(&wal, file).map_err(failed)?, xattr::id(self.path), xattr::id(&wal));
+        let (fit, id, wal_id) = (fit(&wal, self.path, file).map_err(failed)?, xattr::id(self.path), xattr::id(&wal));
         let is_wal_mode = header.is_some_and(|header| header.is_wal_mode);
         let is_foreign = fit == Fit::Foreign || id.zip(wal_id).is_some_and(|(id, wal_id)| id != wal_id);
         let has_moved = xattr::last_path(self.path).is_some_and(|last| last != self.path);
@@ -101,7 +101,7 @@ impl<'a> Opening<'a> {
         }
         let left_behind = wal_left_behind(self.path);
         match &left_behind {
-            Some(left) if self::fit(left, file).map_err(failed)? == Fit::Fits => {
+            Some(left) if self::fit(left, self.path, file).map_err(failed)? == Fit::Fits => {
                 fetch(left, &wal).map_err(|error| from_io(&format!("move {} beside it", left.display()), error))?;
             }
             // The file is a copy, or has started again, so no WAL of its past may ever be fetched for it.
@@ -115,24 +115,26 @@ impl<'a> Opening<'a> {
         Ok(Ok(()))
     }
 
-    /// Marks the database, whose change counter is `counter`, and its WAL as a pair. Call it once a
-    /// connection has both open.
-    pub fn finish(self, counter: u32) -> Result<()> {
+    /// Marks the database and its WAL as a pair. Call it once a connection has both open.
+    pub fn finish(self) -> Result<()> {
         let id = xattr::id(self.path).map_or_else(random::uuid, Ok)?;
         xattr::set_id(self.path, id);
         xattr::set_id(&beside(self.path, "-wal"), id);
-        xattr::set_counter(&beside(self.path, "-wal"), counter);
         xattr::note_path(self.path);
         Ok(())
     }
 }
 
 /// The WAL that has the last commits of a database which nobody uses, wherever that WAL is.
-pub fn wal_of(database: &Path) -> Option<PathBuf> {
+pub fn wal_of(database: &Path) -> io::Result<Option<PathBuf>> {
     let wal = beside(database, "-wal");
     let is_anothers = xattr::id(database).zip(xattr::id(&wal)).is_some_and(|(id, wal_id)| id != wal_id);
     let has_any = stat(&wal).is_ok_and(|(_, length)| length > 0);
-    (has_any && !is_anothers).then_some(wal).or_else(|| wal_left_behind(database))
+    let found = (has_any && !is_anothers).then_some(wal).or_else(|| wal_left_behind(database));
+    Ok(match found {
+        Some(wal) if fit(&wal, database, &File::open(database)?)? == Fit::Fits => Some(wal),
+        _ => None,
+    })
 }
 
 /// The WAL that a database had under its last name, unless a copy of it still has that name. Its

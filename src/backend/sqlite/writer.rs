@@ -87,7 +87,7 @@ impl Writer {
         if self.wal.is_due() {
             let deadline = deadline.min(Instant::now() + wal::PATIENCE);
             let result = self.files.check().and_then(|_| self.wal.restart(&mut self.connection, deadline));
-            if let Err(error) = self.remember(result) {
+            if let Err(error) = self.remember(result.and_then(|()| self.files.mark_wal())) {
                 tracing::warn!(%error, "a checkpoint failed");
             }
         }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 const ID: &str = "user.midturn.id";
 /// The path under which a database was last opened.
 const PATH: &str = "user.midturn.path";
-/// On a WAL, the change counter that its database had when it was last opened.
+/// On a WAL, the change counter that its database had at the last opening or checkpoint.
 const COUNTER: &str = "user.midturn.counter";
 
 pub fn id(file: &Path) -> Option<Uuid> {
