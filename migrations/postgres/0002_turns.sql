@@ -185,10 +185,6 @@ CREATE TABLE midturn_log (written bigint GENERATED ALWAYS AS IDENTITY, id bigint
 CREATE INDEX midturn_log_unpublished ON midturn_log (written) WHERE id IS NULL;
 CREATE INDEX midturn_log_by_id ON midturn_log (id) WHERE id IS NOT NULL;
 
--- These two have no primary key, so without this they could not be changed while a publication covers them.
-ALTER TABLE midturn_log REPLICA IDENTITY FULL;
-ALTER TABLE midturn_schema REPLICA IDENTITY FULL;
-
 -- Gives ids to some entries, and says whether there are more. Ids are times in microseconds, or later, so that none
 -- comes again after a restore.
 CREATE FUNCTION midturn_publish_log() RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
@@ -395,3 +391,7 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
+
+-- These two have no primary key, so without this they could not be changed while a publication covers them.
+ALTER TABLE midturn_log REPLICA IDENTITY FULL;
+ALTER TABLE midturn_schema REPLICA IDENTITY FULL;

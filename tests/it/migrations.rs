@@ -121,6 +121,21 @@ fn an_agents_role_keeps_its_access_when_an_administrator_migrates() -> Result<()
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
+fn two_processes_migrate_at_once_on_postgresql() -> Result<()> {
+    let server = format_1_server();
+    let mut holder = server.client();
+    holder.batch_execute("BEGIN; LOCK midturn_inputs").unwrap();
+    let [first, _] = std::thread::scope(|scope| {
+        let openers = [(); 2].map(|()| scope.spawn(|| server.repository()));
+        eventually(|| server.column("SELECT pid FROM pg_locks WHERE NOT granted").get(1).cloned());
+        holder.batch_execute("COMMIT").unwrap();
+        openers.map(|opener| opener.join().unwrap())
+    });
+    holds_the_fixture(&open_then(first))
+}
+
+#[test]
 fn a_kill_halfway_leaves_format_1_whole_on_sqlite() -> Result<()> {
     let place = format_1_file();
     // The migration's last statement sets this off. It spills the transaction into the WAL, and then never ends.
@@ -141,7 +156,7 @@ fn a_kill_halfway_leaves_format_1_whole_on_sqlite() -> Result<()> {
 #[ignore = "needs PostgreSQL"]
 fn a_kill_halfway_leaves_format_1_whole_on_postgresql() -> Result<()> {
     let (server, place) = (format_1_server(), Place::new());
-    // The migration's last statement waits for this lock.
+    // The migration waits for this lock near its end.
     let mut holder = server.client();
     holder.batch_execute("BEGIN; SELECT FROM midturn_schema FOR UPDATE").unwrap();
     let mut migrating = Process::start(place.command("init").env("MIDTURN_DB", server.url()));

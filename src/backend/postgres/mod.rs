@@ -120,7 +120,9 @@ impl PostgresRepository {
         if !lost.is_empty() {
             let sql = "SELECT pg_terminate_backend(pid, 1000) FROM pg_locks WHERE locktype = 'advisory' \
                        AND objsubid = 1 AND classid::bigint << 32 | objid::bigint = ANY ($1) AND pid <> pg_backend_pid()";
-            transaction.query(sql, &[&lost])?;
+            if transaction.query(sql, &[&lost])?.iter().any(|ended| !ended.get::<_, bool>(0)) {
+                return Err(Error::Busy);
+            }
             lock(&self.lost).retain(|key| !lost.contains(key));
         }
         Ok(())

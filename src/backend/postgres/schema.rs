@@ -38,10 +38,13 @@ fn missing(session: &mut Session) -> Result<&'static [&'static str]> {
 
 /// If it fails, the session must be dropped, which rolls it back.
 pub fn migrate(session: &mut Session) -> Result<()> {
-    session.batch("BEGIN; SET LOCAL lock_timeout = '10s'")?;
+    const BEGIN: &str = "BEGIN; SET LOCAL lock_timeout = '10s'";
+    session.batch(BEGIN)?;
     if !missing(session)?.is_empty() {
         // Its time grows with the tables.
         session.deadline = None;
+        // The read above has a lock on midturn_schema, for which another process's migration would wait.
+        session.batch(&format!("COMMIT; {BEGIN}"))?;
         session.batch(
             "SET LOCAL enable_seqscan = on; \
              SELECT pg_advisory_xact_lock(1835623540, oid::int) FROM pg_namespace WHERE nspname = current_schema()",

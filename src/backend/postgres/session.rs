@@ -70,7 +70,7 @@ impl Session {
     /// Keeps the next statement from waiting for ever on a server that has gone silent.
     fn watch(&mut self) {
         self.used = Instant::now();
-        let limit = |deadline: Instant| (deadline + GRACE / 10).max(self.used + GRACE);
+        let limit = |deadline: Instant| (deadline + GRACE / 2).max(self.used + GRACE);
         self.link.set_deadline(self.deadline.map(limit));
     }
 

@@ -135,10 +135,10 @@ impl<'a> Transaction<'a> {
         if std::mem::replace(&mut self.is_open, true) {
             return Ok(());
         }
-        let wait = self.deadline.saturating_duration_since(Instant::now()).as_millis().max(1);
+        let (access, deadline) = (self.plan.map(|plan| plan.access), self.deadline);
         // A total cap is the one thing that needs a lock over all contexts.
         let lock_total = "SELECT FROM midturn_policy WHERE total_cap IS NOT NULL FOR UPDATE";
-        self.batch(&match self.plan.map(|plan| plan.access) {
+        let sql = |wait: u128| match access {
             None => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = {wait}"),
             Some(Access::Optimistic) => "BEGIN".into(),
             Some(Access::Locking) => format!("BEGIN; {lock_total}"),
@@ -149,6 +149,10 @@ impl<'a> Transaction<'a> {
                  BEGIN READ WRITE; SET LOCAL lock_timeout = {wait}; SET LOCAL statement_timeout = {}; {lock_total}",
                 wait.max(GRACE.as_millis() * 3 / 4)
             ),
+        };
+        // The time that is left is known only once the session is open.
+        self.on_session(|session| {
+            session.batch(&sql(deadline.saturating_duration_since(Instant::now()).as_millis().max(1)))
         })
     }
 
