@@ -7,7 +7,7 @@ use super::{Attempt, Step, Tx, control, ending, enqueue, owners, ready_queue, re
 use crate::model::{
     ContextId, Contexts, Leftovers, Mode, Priority, QueuedInput, Receipt, State, TurnChange, TurnOptions, random, time,
 };
-use crate::repository::{ContextScan, Lane, Millis, OwedTurn, Row, RunningTurn};
+use crate::repository::{ContextScan, Lane, Millis, OwedTurn, RunningTurn};
 
 /// Whether someone who is here now could begin a turn. They do not wait out a back-off.
 fn is_open(tx: &mut Tx, id: &ContextId) -> Step<bool> {
@@ -166,7 +166,7 @@ pub fn begin(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: 
             id: random::number()?,
             since: tx.now,
             command,
-            crashes: first.map_or(0, |first| first.crashes),
+            crashes: first.filter(|first| first.mode != Mode::Passive).map_or(0, |first| first.crashes),
             needs_seed: first.is_some(),
             ..OwedTurn::default()
         },
@@ -183,7 +183,8 @@ pub fn begin(tx: &mut Tx, id: &ContextId, options: &TurnOptions, even_if_empty: 
     let key = run(tx, id, Some(owed), rows().map(|row| row.sequence).collect())?;
     let seed = select::hand_out(tx, seed, Some(turn))?.into_ready();
     if resumed.is_some() {
-        detach_pending(tx, id, turn)?;
+        // What did not fit into this seed is no longer the turn's.
+        ending::detach(tx, id, turn, |_| true)?;
     }
     tx.emit_turn(id, turn, TurnChange::Begun, None)?;
     Ok(Some(Begun { key, owed_since, is_resumed: resumed.is_some(), is_command: command.is_some(), seed }))
@@ -209,19 +210,10 @@ fn choose_seed(tx: &mut Tx, id: &ContextId, options: &TurnOptions) -> Step<Selec
     // A seed may have been all passive, ahead of the input that started the turn. Then it comes again here.
     let fresh = select(tx, Purpose::Seed)?;
     if !fresh.batch.iter().any(|picked| picked.row.turn == Some(turn) && !picked.row.is_command) {
-        detach_pending(tx, id, turn)?;
+        ending::detach(tx, id, turn, |_| true)?;
         ending::give_up(tx, id, "none of its input is left")?;
     }
     Ok(fresh)
-}
-
-/// Notes that what is not in a turn's new seed is no longer that turn's, and does not share its fate.
-fn detach_pending(tx: &mut Tx, id: &ContextId, turn: i64) -> Step<()> {
-    let mut cursor = Cursor::within(tx, id, State::Pending, Priority::Later)?;
-    while let Some(row) = cursor.find(tx, |row| row.turn == Some(turn))? {
-        tx.update(State::Pending, &Row { turn: None, ..row })?;
-    }
-    Ok(())
 }
 
 /// Makes a context this owner's.

@@ -85,7 +85,7 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
     settle::put_back(tx, row)?;
     settle::review_back_off(tx, &old)?;
     if leaves_turn {
-        ending::on_input_gone(tx, &old)?;
+        ending::on_input_edited_out(tx, &old, is_held)?;
     }
     Ok(new)
 }

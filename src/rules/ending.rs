@@ -183,3 +183,31 @@ pub fn on_input_taken(tx: &mut Tx, row: &Row) -> Step<()> {
     owed.iter_mut().filter(|owed| row.turn == Some(owed.id)).for_each(|owed| owed.needs_seed = false);
     Ok(())
 }
+
+/// Takes the pending rows that pass a test out of a turn, so that they do not share its fate. True if others stay.
+pub fn detach(tx: &mut Tx, id: &ContextId, turn: i64, test: impl Fn(&Row) -> bool) -> Step<bool> {
+    let (mut cursor, mut do_others_stay) = (Cursor::within(tx, id, State::Pending, Priority::Later)?, false);
+    while let Some(row) = cursor.find(tx, |row| row.turn == Some(turn))? {
+        if test(&row) {
+            tx.update(State::Pending, &Row { turn: None, ..row })?;
+        } else {
+            do_others_stay = true;
+        }
+    }
+    Ok(do_others_stay)
+}
+
+/// Notes that an edit has taken a row out of its turn. What is behind one that `is_held` must wait, and so
+/// leaves too. A turn that is left with nothing to answer is closed, and its input gets a new one.
+pub fn on_input_edited_out(tx: &mut Tx, old: &Row, is_held: bool) -> Step<()> {
+    on_input_gone(tx, old)?;
+    let (id, control) = (&old.context, tx.control(&old.context)?);
+    let owed = control.owed.as_ref().filter(|owed| old.turn == Some(owed.id) && control.running.is_none());
+    let Some(&OwedTurn { id: turn, needs_seed, .. }) = owed else { return Ok(()) };
+    let is_behind = |row: &Row| is_held && (row.priority, row.rank()) > (old.priority, old.rank());
+    if !detach(tx, id, turn, is_behind)? && needs_seed {
+        tx.control_mut(id)?.owed = None;
+        tx.emit_turn(id, turn, TurnChange::Finished, None)?;
+    }
+    ready_queue::rejoin(tx, id)
+}

@@ -82,6 +82,13 @@ pub fn a_hold_keeps_an_input_from_a_resumed_turn(rig: &Rig) -> Result<()> {
     assert_eq!(rig.answer_all()?, ["a"]);
     rig.queue.resume(&rig.main)?;
     assert_eq!(rig.answer_all()?, ["b"]);
+
+    let held = rig.put("c d")?[0];
+    rig.next_turn()?.expect("input waits").suspend(None)?;
+    rig.queue.edit(held, Edit::new().hold_for(MINUTE))?;
+    assert_eq!([rig.answer_all()?, rig.turns_that(crate::TurnChange::GivenUp)], [NOTHING; 2]);
+    rig.clock.advance(MINUTE);
+    assert_eq!(rig.answer_all()?, ["c+d"]);
     Ok(())
 }
 

@@ -5,7 +5,10 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::rig::*;
-use crate::{Change, Clock, Contexts, Edit, Filter, Priority, Removal, Result, State, Stop, TurnChange, WaitReason};
+use crate::{
+    Change, Clock, Contexts, Edit, Filter, Mode, Priority, Removal, Result, State, Stop, TurnChange, TurnOptions,
+    WaitReason,
+};
 
 /// Takes every turn that can begin, and fails it. Gives how many there were.
 fn fail_all(rig: &Rig) -> Result<usize> {
@@ -350,5 +353,17 @@ pub fn a_turn_that_will_not_go_on_ends_with_an_event(rig: &Rig) -> Result<()> {
     urgent.take_seed().ack()?;
     assert!(urgent.finish()?.is_some());
     assert_eq!(rig.turns_that(TurnChange::Finished), ["main"; 2], "the next turn was dropped unused");
+    Ok(())
+}
+
+pub fn passive_input_that_has_been_through_crashes_makes_no_new_turn_a_suspect(rig: &Rig) -> Result<()> {
+    rig.store(say("main", "chatter").mode(Mode::Passive))?;
+    make_suspects(rig, ["main", "other"])?;
+    let queue = rig.with_turns(TurnOptions::default().max_batch_bytes(1));
+    let _suspect = queue.next_turn(id("other"), Duration::ZERO)?;
+    rig.queue.recall(&rig.filter().matching(|input| input.mode() != Mode::Passive))?;
+    assert!(rig.next_turn()?.is_none());
+    rig.put("mention")?;
+    assert_eq!(run_out(queue.next_turn(&rig.main, Duration::ZERO)?)?, ["chatter+mention"]);
     Ok(())
 }

@@ -203,6 +203,7 @@ macro_rules! __contract_cases {
             a_slow_poison_is_told_from_a_suspect_that_only_waits
             a_context_says_that_it_backs_off_until_no_input_does
             a_turn_that_will_not_go_on_ends_with_an_event
+            passive_input_that_has_been_through_crashes_makes_no_new_turn_a_suspect
             chats_outlast_an_outage_by_themselves
             a_failing_turn_backs_off_and_is_given_up_by_time
             failed_claims_back_off_in_order_and_only_now_input_passes

@@ -73,8 +73,11 @@ impl Model {
         }
         // It is no longer what a failed turn began with.
         if new.is_command != old.is_command || !will_be_due {
-            self.inputs[n].turn = None;
+            let turn = self.inputs[n].turn.take();
             self.contexts[old.context].note_gone(n);
+            if self.due(old.context).into_iter().all(|other| self.inputs[other].turn != turn) {
+                self.contexts[old.context].note_empty(turn);
+            }
         }
         let is_change = (new, self.inputs[n].due_at, self.inputs[n].deadline) != (old, due_at, deadline)
             || self.waiting(Some(old.context)) != order;

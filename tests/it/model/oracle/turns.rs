@@ -76,6 +76,10 @@ impl Context {
         }
     }
 
+    pub(super) fn note_empty(&mut self, turn: Option<usize>) {
+        self.owed.take_if(|owed| Some(owed.id) == turn && !owed.has_heard && self.running.is_none());
+    }
+
     pub(super) fn note_taken(&mut self, turn: Option<usize>) {
         self.owed.iter_mut().for_each(|owed| owed.has_heard |= Some(owed.id) == turn);
     }
@@ -94,10 +98,11 @@ impl Model {
 
     pub(super) fn is_busy(&self, context: usize) -> bool {
         let Context { is_paused, owed, delay, .. } = self.contexts[context];
+        let is_failing = owed.is_some() && delay.is_some_and(|delay| delay.is_back_off);
         let has_work = owed.is_some()
-            || delay.is_some_and(|delay| self.is_on(delay.since, delay.until))
+            || delay.is_some_and(|delay| self.is_on(delay.since, delay.until) && !delay.is_back_off)
             || self.candidates(context).into_iter().any(|n| !self.is_passive(n));
-        is_paused || (has_work && !delay.is_some_and(|delay| delay.is_back_off))
+        is_paused || (has_work && !is_failing)
     }
 
     /// Gives up a turn that is past the TTL, and says whether one could begin but for a back-off.
