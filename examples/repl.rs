@@ -12,7 +12,9 @@ use std::{env, thread};
 use anyhow::{Context, Result};
 use midturn::prompt::Merged;
 use midturn::rusqlite::Connection;
-use midturn::{Claim, ContextId, MessageQueueManager, QueueMetricsInterceptor, QueuedInput, Stop, Turn, prompt};
+use midturn::{
+    Claim, ContextId, Filter, MessageQueueManager, QueueMetricsInterceptor, QueuedInput, Stop, Turn, prompt,
+};
 
 const SAVE: &str = "INSERT INTO transcript VALUES (?, ?)";
 
@@ -46,6 +48,8 @@ fn main() -> Result<()> {
             let _ = quit.send(());
         }
     })?;
+    // An earlier run may have ended before its last `/quit` had a turn.
+    queue.recall(&Filter::context(&main).matching(|input| input.command_name() == Some("quit")))?;
     let (typed, typed_to, quit) = (queue.clone(), main.clone(), agent.quit.clone());
     background(move || keyboard(&typed, &typed_to, &quit));
     let (helper, parent) = (queue.serve(&agent.helper), main.clone());

@@ -21,6 +21,11 @@ fn model(transcript: &[Message]) -> Option<String> {
 }
 
 pub async fn answer(app: App, turn: Turn) -> Result<(), BoxError> {
+    // A model would take up a question whose turn was given up, unless the transcript says that it is over.
+    let last = app.transcript.read(turn.context(), 0).await?.pop();
+    if last.is_some_and(|last| last.role == "user" && last.turn != turn.id().to_string()) {
+        turn.transaction().commit_with(save(&turn, "marker", "(not answered)".into(), None, &[])).await?;
+    }
     let seed = turn.take_seed();
     if !seed.is_empty() {
         // The ack erases the attachments as well as the text, so both are saved.
@@ -29,7 +34,6 @@ pub async fn answer(app: App, turn: Turn) -> Result<(), BoxError> {
         let sql = save(&turn, "user", text, attachments, seed.inputs());
         seed.ack_with(sql).await?;
     }
-    // A resumed turn has nothing to answer if its seed was cancelled meanwhile.
     let Some(reply) = model(&app.transcript.read(turn.context(), 0).await?) else { return Ok(()) };
 
     let mut said = String::new();

@@ -15,9 +15,11 @@ let state = { waiting: [], dropped: [] }; // What waits and why, what the queue 
 let last = { id: 0 }; // The last message in the transcript.
 let answer = {}; // What the agent has said so far, and in which turn.
 let isFlushing = false;
+let failedAt = 0; // When a request that the person asked for last failed.
+let handedBack = ""; // The texts that were last put into the box.
 const delivered = []; // The inputs that the transcript's messages were merged from.
 
-// The sends that the server has not confirmed, the draft and the open edit. They outlast a reload.
+// The sends that no state has shown yet, the draft and the open edit. They outlast a reload.
 let { outbox = [], draft = "", edit } = JSON.parse(sessionStorage.getItem(chat)) ?? {};
 let editing = edit ? { ...edit, heldAt: 0, typedAt: Date.now() } : null;
 
@@ -36,7 +38,10 @@ async function request(method, path, body) {
 // Makes a request that the person asked for, and shows its error.
 async function act(method, path, body) {
   const { ok, error } = await request(method, path, body);
-  if (!ok) setText($("#error"), error);
+  if (!ok) {
+    failedAt = Date.now();
+    setText($("#error"), error);
+  }
   return ok;
 }
 
@@ -54,15 +59,18 @@ function connect() {
   socket.onmessage = ({ data }) => {
     clearTimeout(silence);
     silence = setTimeout(reconnect, 15 * SECOND);
-    if ($("#offline").textContent && $("#error").textContent === UNREACHABLE) setText($("#error"), "");
+    const isBack = $("#offline").textContent || Date.now() - failedAt > 4 * SECOND;
+    if (isBack && $("#error").textContent === UNREACHABLE) setText($("#error"), "");
     setText($("#offline"), "");
     const update = JSON.parse(data);
     answer = update.answer ?? answer;
     if (update.state) {
       state = update.state;
       state.messages.forEach(append);
-      // A send that shows in the state has arrived, whatever becomes of its reply.
-      outbox = outbox.filter(({ method, key }) => method === "DELETE" || !stored().some((input) => input.key === key));
+      // A send that shows in the state has arrived, whatever becomes of its reply. One that was confirmed a
+      // while ago and does not show has been cancelled.
+      const isOver = ({ key, sentAt }) => stored().some((input) => input.key === key) || Date.now() - sentAt > 4 * SECOND;
+      outbox = outbox.filter((item) => item.method === "DELETE" || !isOver(item));
     }
     render();
     renewHold();
@@ -81,24 +89,27 @@ function send() {
   isFollowing = true;
   flush();
   render();
+  $("#queue").scrollTop = $("#queue").scrollHeight;
 }
+
+const firstUnsent = () => outbox.find(({ sentAt }) => !sentAt);
 
 // Sends the outbox in order. A send whose fate is unknown is repeated, and its key makes that safe.
 async function flush() {
   if (isFlushing) return;
   isFlushing = true;
-  while (outbox.length) {
-    const [first] = outbox;
+  for (let first; (first = firstUnsent());) {
     const { method, key, text } = first;
     const { ok, status, error } = await request(method, `sends/${key}`, { text });
-    if (first !== outbox[0] || first.method !== method) continue;
+    if (!outbox.includes(first) || first.method !== method) continue;
     if (!status || status >= 500) {
       first.error = error;
       render();
       await new Promise((resolve) => setTimeout(resolve, SECOND));
       continue;
     }
-    outbox.shift();
+    if (ok && method === "PUT") first.sentAt = Date.now();
+    else outbox.splice(outbox.indexOf(first), 1);
     if (status === TOO_LATE) setText($("#error"), error);
     else if (!ok || method === "DELETE") handBack(text, error);
     render();
@@ -106,9 +117,12 @@ async function flush() {
   isFlushing = false;
 }
 
-// Puts a text that was not sent into the box, ahead of whatever has been typed since.
+// Puts a text that was not sent into the box, after the ones before it and ahead of whatever has been typed since.
 function handBack(text, why) {
-  box.value = box.value ? `${text}\n${box.value}` : text;
+  const earlier = handedBack && `${box.value}\n`.startsWith(`${handedBack}\n`) ? `${handedBack}\n` : "";
+  const typed = box.value.slice(earlier.length);
+  handedBack = earlier + text;
+  box.value = typed ? `${handedBack}\n${typed}` : handedBack;
   setText($("#error"), why);
 }
 
@@ -185,6 +199,7 @@ function render() {
 
 function status() {
   const { waiting: { length }, reason, until } = state;
+  if (!length && !state.turn && last.role === "user") return "The last message was not answered.";
   const time = new Date(until).toLocaleTimeString();
   const why = {
     "running": length && "The agent is answering.",
@@ -237,12 +252,13 @@ function renderWaiting(row, { uuid, text, held }, at) {
 }
 
 function renderUnsent(row, item) {
-  const progress = item.error ? `Not sent yet. ${item.error}` : "Sending…";
+  const progress = item.sentAt ? "Sent." : item.error ? `Not sent yet. ${item.error}` : "Sending…";
   setText($("small", row), item.method === "DELETE" ? "Taking back…" : progress);
   $("button", row).ariaDisabled = item.method === "DELETE";
   $("button", row).onclick = () => {
     // It may have arrived all the same, so it is handed back only once its key is cancelled.
-    item.method = "DELETE";
+    Object.assign(item, { method: "DELETE", sentAt: undefined });
+    flush();
     render();
   };
 }
@@ -310,11 +326,11 @@ function remember() {
 document.onvisibilitychange = remember;
 addEventListener("pagehide", remember);
 addEventListener("beforeunload", (event) => {
-  if (outbox.length || editing) event.preventDefault();
+  if (firstUnsent() || editing) event.preventDefault();
 });
 
 $("h1").textContent = `Chat: ${chat}`;
 document.title = `${chat} – midturn chat`;
-box.value = draft;
+box.value = draft + box.value;
 connect();
 flush();

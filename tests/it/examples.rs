@@ -75,3 +75,10 @@ fn the_repl_tells_of_a_line_that_it_cannot_send_and_reads_on() {
     assert!(refusals[0].contains("UTF-8") && refusals[2].contains("full"), "{lines:?}");
     assert_eq!(texts(&queue.snapshot().unwrap()), ["kept"]);
 }
+
+#[test]
+fn the_repl_does_not_obey_the_quit_of_an_earlier_run() {
+    let place = Place::new();
+    place.open().enqueue(midturn::QueuedInput::builder(&id("main"), "/quit").command(true).build().unwrap()).unwrap();
+    assert!(finish(example("repl").arg(&place.file).env("TOOL_MS", "0"), b"hello\n").ok().contains("assistant: Done"));
+}

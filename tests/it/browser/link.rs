@@ -16,6 +16,8 @@ pub enum Fault {
     Silent,
     /// Requests arrive, and their connections close in place of the replies. WebSockets work.
     LosesReplies,
+    /// Requests get their replies, and a WebSocket closes in place of whatever it carries to the page.
+    LosesUpdates,
     /// The server gets everything, and a connection closes in place of whatever it sends to the page.
     LosesRepliesAndUpdates,
 }
@@ -79,6 +81,7 @@ fn copy(mut from: &TcpStream, mut to: &TcpStream, is_to_page: bool, state: &Mute
         let fault = state.lock().unwrap().fault;
         match fault {
             Fault::LosesReplies if buffer[..length].starts_with(b"HTTP/1.1 200") => break,
+            Fault::LosesUpdates if is_to_page && !buffer[..length].starts_with(b"HTTP/1.1 200") => break,
             Fault::LosesRepliesAndUpdates if is_to_page => break,
             Fault::Silent => {}
             _ => drop(to.write_all(&buffer[..length])),

@@ -127,6 +127,13 @@ fn every_control_is_in_view_on_a_narrow_screen() {
     page.click("#waiting .edit");
     page.has_focus_on("#waiting textarea");
     check("editing");
+
+    page.resize(320, 568);
+    ["a", "b", "c", "d"].iter().for_each(|text| chat.send(text));
+    chat.waits(&[&long, "a", "b", "c", "d"]);
+    let is_in_view = "$('#waiting > :last-child .cancel').getBoundingClientRect().bottom <= \
+                      $('#queue').getBoundingClientRect().bottom";
+    page.until(is_in_view, true);
 }
 
 #[test]

@@ -185,11 +185,47 @@ fn a_send_that_is_refused_is_handed_back_ahead_of_what_was_typed_since() {
     chat.queue.update_policy(|policy| policy.cap = Some(1)).unwrap();
     link.set(Fault::Down);
     chat.send("refused");
+    chat.send("too");
     page.keys("#text", "typed on");
     link.set(Fault::None);
-    page.until(BOX, "refused\ntyped on");
+    page.until(BOX, "refused\ntoo\ntyped on");
     page.until("$('#error').textContent.includes('full')", true);
     chat.waits(&["a"]);
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_question_whose_answer_is_given_up_says_so_and_is_not_taken_up_again() {
+    let mut chat = Chat::answering(&[]);
+    chat.kill();
+    chat.end_answer();
+    chat.restart();
+    chat.page.shows("#status", &["The last message was not answered."]);
+    chat.send("second");
+    chat.page.shows("#transcript p", &["first", "(not answered)", "second"]);
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_message_stays_in_view_when_it_is_stored_and_no_update_comes() {
+    let chat @ Chat { page, link, .. } = &Chat::answering(&[]);
+    link.set(Fault::LosesUpdates);
+    chat.send("a");
+    page.shows("#unsent small", &["Sent."]);
+    assert!(!page.warns_of_closing());
+    link.set(Fault::None);
+    chat.waits(&["a"]);
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn the_error_of_a_lost_reply_clears_although_the_page_was_never_offline() {
+    let chat @ Chat { page, link, .. } = &Chat::answering(&["a"]);
+    link.set(Fault::LosesReplies);
+    page.keys("#waiting .cancel", ENTER);
+    page.shows("#error", &["The server cannot be reached."]);
+    page.shows("#error", &[""]);
+    chat.waits(&[]);
 }
 
 #[test]
