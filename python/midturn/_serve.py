@@ -198,9 +198,11 @@ class AsyncServer(BaseServer):
             except StoppedError as stopped:
                 if stopped.turn_id != turn.id:
                     raise
-        except (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt, SystemExit):
+        except (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt):
             raise
         except BaseException as error:
             self._report(job, error)
+            if isinstance(error, SystemExit):
+                raise
         else:
             job.finish()

@@ -31,18 +31,35 @@ queue = midturn.Queue(sys.argv[1])
         "queue.begin_turn('a').wait_for_command(['/approve'])",
         "next(queue.follow())",
         "queue.serve(print, 'a').run()",
-        "asyncio.run(midturn.AsyncQueue(sys.argv[1]).serve(print, 'a').run())",
+        "asyncio.run(serve())",
     ],
 )
 def test_ctrl_c_ends_a_wait(file, wait):
     source = f"""
+ctrl_c = threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])
+async def serve():
+    ctrl_c.start()
+    await midturn.AsyncQueue(sys.argv[1]).serve(print, "a").run()
 try:
-    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    {"" if "asyncio" in wait else "ctrl_c.start()"}
     {wait}
 except KeyboardInterrupt:
     print(queue.enqueue("b", "it still works").state)
 """
     assert run(OPENING + source, file) == ["pending"]
+
+
+def test_an_async_handler_that_exits_the_process_fails_its_turn(file):
+    source = """
+async def answer(turn):
+    sys.exit(0)
+queue.enqueue("a", "hi")
+logging.disable()
+asyncio.run(midturn.AsyncQueue(sys.argv[1]).serve(answer, "a").run())
+"""
+    run(OPENING + "import logging" + source, file)
+    with midturn.Queue(file) as queue:
+        assert queue.context_stats("a").last_error == "SystemExit: 0"
 
 
 def test_what_a_killed_process_held_is_resumed(location):

@@ -194,9 +194,9 @@ class _Thread:
         results = [ToolMessage(UNFINISHED, tool_call_id=call, status="error") for call in _open_calls(messages)]
         closing = [*results, AIMessage(STOPPED)]
         is_open = results or (state.tasks and messages and not isinstance(messages[-1], AIMessage))
-        refused = [message for message in messages if any(value in message.text for value in self._refused)]
-        # A message with a known id takes the place of the old one.
-        withheld = [message.model_copy(update={"content": WITHHELD}) for message in refused]
+        refused = [message for message in messages if any(value in str(message.content) for value in self._refused)]
+        # The earlier ones have passed the guard. A message with a known id takes the place of the old one.
+        withheld = [message.model_copy(update={"content": WITHHELD}) for message in refused[-1:]]
         if update := [*withheld, *(closing if is_open else ())]:
             await self._graph.aupdate_state(self._config, {"messages": update}, as_node=START)
         await self._graph.aupdate_state(self._config, None, as_node=END)

@@ -127,6 +127,29 @@ async def test_a_middlewares_limit_or_refusal_gives_the_turn_up(tmp_path: Path, 
         assert (await rig.summary())[-3:] == [STOPPED, "user #2", "answer #2"]
 
 
+async def test_a_block_withholds_only_the_message_that_it_is_about(tmp_path: Path) -> None:
+    class GuardedRig(CreateAgentRig):
+        def middleware(self) -> list[Any]:
+            return [PIIMiddleware("email", strategy="block")]
+
+    rig = GuardedRig(tmp_path)
+    rig.options["attachment"] = lambda text: {"type": "text-plain", "text": text}
+    rig.tool = lambda name: asyncio.sleep(0, "kim@example.com")
+    async with rig.queue:
+        for text, attachments in [("#1 {a}", []), ("#2", ["kim@example.com"]), ("#3", [])]:
+            await rig.say(text, attachments=attachments)
+            await rig.serve()
+        assert await rig.summary() == [
+            "user #1",
+            "kim@example.com",
+            "answer #1",
+            "user",
+            STOPPED,
+            "user #3",
+            "answer #3",
+        ]
+
+
 async def test_a_first_node_that_keeps_its_own_state_answers_every_turn(tmp_path: Path) -> None:
     class NestedRig(StateGraphRig):
         def graph(self, saver: Any) -> Any:
