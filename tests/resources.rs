@@ -144,7 +144,10 @@ fn a_thousand_async_turns_at_once_need_no_more_threads_than_ten() -> Result<()> 
         assert_eq!(queue.as_sync().size()?, 0);
         Ok::<_, midturn::Error>(most.load(Ordering::Relaxed))
     };
-    let (many, few) = (threads(1000)?, threads(10)?);
+    // Until it first runs, a new thread has the name of the one that started it.
+    let counting = std::thread::Builder::new().name("runtime".into()).spawn(move || (threads(1000), threads(10)));
+    let (many, few) = counting.unwrap().join().unwrap();
+    let (many, few) = (many?, few?);
     println!("{many} threads for 1,000 turns, and {few} for 10");
     // The thread that watches the file starts only if a turn really waits.
     assert!(many <= few + 1);

@@ -180,8 +180,10 @@ fn futures_dropped_at_random_points_lose_nothing_and_strand_nothing() -> Result<
         };
         runtime.block_on(cut_short(polls, work)).transpose()?;
     }
-    // The owner stays alive, so nothing is freed by its death, and only reads follow.
+    // The owner stays alive, so nothing is freed by its death. This commit frees nothing either, but
+    // comes after any call that is still under way.
     drop(runtime);
+    sync.transaction().commit()?;
     eventually(|| {
         let stats = sync.stats().unwrap();
         (stats.states[&State::Claimed] == 0 && stats.contexts.iter().all(|chat| chat.turn_since.is_none()))
@@ -189,7 +191,7 @@ fn futures_dropped_at_random_points_lose_nothing_and_strand_nothing() -> Result<
     });
     let found = place.column("SELECT uuid FROM transcript UNION ALL SELECT uuid FROM midturn_pending");
     let distinct = BTreeSet::from_iter(found.iter().cloned());
-    assert!(distinct.len() == found.len() && distinct.is_superset(&stored));
+    assert_eq!((distinct.len(), stored.difference(&distinct).next()), (found.len(), None));
     Ok(())
 }
 

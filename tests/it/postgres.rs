@@ -30,6 +30,17 @@ fn transcript(server: &Server) -> Vec<String> {
     column(server, "SELECT uuid FROM transcript ORDER BY id")
 }
 
+fn agents_url(server: &Server) -> String {
+    format!("{}?application_name=agent", server.url())
+}
+
+/// The server's side of a killed agent can still commit.
+fn wait_for_agents_to_go(server: &Server) {
+    eventually(|| {
+        server.column("SELECT pid FROM pg_stat_activity WHERE application_name = 'agent'").is_empty().then_some(())
+    });
+}
+
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn four_processes_create_the_tables_at_once_and_never_run_two_turns() {
@@ -51,17 +62,17 @@ fn killing_a_process_frees_what_it_held() {
 #[ignore = "needs PostgreSQL"]
 fn four_agents_lose_and_repeat_nothing_under_kills() {
     let ((server, queue), seed) = (start(), setting("MIDTURN_SEED", 1));
-    let url = server.url();
+    let url = agents_url(&server);
     let mut agents = Agents::start(&url, &queue, 4, seed);
     agents.kill_and_restart(25, Duration::from_millis(1000));
-    assert!(agents.verify(|| queue, || transcript(&server)).0 > 0);
+    assert!(agents.verify(|| (wait_for_agents_to_go(&server), queue).1, || transcript(&server)).0 > 0);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn agents_outlive_a_crash_of_the_server_and_lose_nothing() {
     let ((server, queue), seed) = (start(), setting("MIDTURN_SEED", 1));
-    let url = server.url();
+    let url = agents_url(&server);
     let mut agents = Agents::start(&url, &queue, 2, seed);
     let mut each_says = |text, times: usize| {
         for which in (0..2).cycle().take(2 * times) {
@@ -79,7 +90,7 @@ fn agents_outlive_a_crash_of_the_server_and_lose_nothing() {
         server.up();
     }
     each_says("stored", 50);
-    agents.verify(|| queue, || transcript(&server));
+    agents.verify(|| (wait_for_agents_to_go(&server), queue).1, || transcript(&server));
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! The size of the files, what is left in them, and copies of them.
 
+use std::collections::HashMap;
 use std::fs;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use midturn::{Edit, Filter, MessageQueueManager, Priority, QueuedInput, State};
 
@@ -89,15 +92,23 @@ fn the_wal_stays_bounded_under_readers_that_always_overlap() {
         std::thread::sleep(std::time::Duration::from_millis(1));
         false
     });
-    let text = "x".repeat(50_000);
+    let (text, reading_since) = ("x".repeat(50_000), Mutex::new(HashMap::<_, Instant>::new()));
+    let read = || {
+        reading_since.lock().unwrap().insert(std::thread::current().id(), Instant::now());
+        assert!(queue.peek(&slow).unwrap().is_none());
+    };
     let write_200_mb = || {
         for _ in 0..2000 {
+            // A reader that the system has stalled would rightly let the WAL grow.
+            eventually(|| {
+                reading_since.lock().unwrap().values().all(|since| since.elapsed().as_millis() < 100).then_some(())
+            });
             put(&queue, &text);
             claim(&queue).ack().unwrap();
             assert!(length(&place, "-wal") < 48 << 20);
         }
     };
-    during(3, || assert!(queue.peek(&slow).unwrap().is_none()), write_200_mb);
+    during(3, read, write_200_mb);
 }
 
 #[test]
@@ -115,7 +126,7 @@ fn a_backup_taken_during_writes_holds_a_consistent_queue() {
             queue.backup(&copy).unwrap();
             let copy = MessageQueueManager::open(copy).unwrap();
             assert_eq!(copy.check().unwrap(), [""; 0]);
-            let waiting = texts(claim(&copy).inputs()).concat();
+            let waiting = texts(&copy.snapshot().unwrap()).concat();
             assert!(!waiting.is_empty() && waiting == "abc".repeat(waiting.len() / 3));
             assert_eq!(copy.stats().unwrap().states[&State::Acked] % 3, 0);
         }

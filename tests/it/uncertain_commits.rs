@@ -33,13 +33,18 @@ macro_rules! hand_out {
 
 fn every_hand_out_comes_back<R: MessageQueueRepository>(open: impl Fn() -> R) {
     let builder = || MessageQueueManager::builder().reap_every(None);
-    let (repository, faults) = FaultyRepository::new(open());
-    let (queue, other) = (builder().build(repository).unwrap(), builder().build(open()).unwrap());
-    let tasks = midturn::tokio::MessageQueueManager::from(queue.clone());
-    let (runtime, arm) = (tokio::runtime::Runtime::new().unwrap(), || faults.after_commit(1, Fault::Error));
+    // Each round has a queue of its own, so that no late release of an earlier one can use up its fault.
+    let faulty = || {
+        let (repository, faults) = FaultyRepository::new(open());
+        (builder().build(repository).unwrap(), move || faults.after_commit(1, Fault::Error))
+    };
+    let (other, runtime) = (builder().build(open()).unwrap(), tokio::runtime::Runtime::new().unwrap());
 
     for name in ["claim", "next_turn", "submit", "begin_turn", "steer", "finish"] {
-        for (is_async, taker) in [(false, &queue), (false, &other), (true, &queue), (true, &other)] {
+        for (is_async, takes_its_own) in [(false, true), (false, false), (true, true), (true, false)] {
+            let (queue, arm) = faulty();
+            let (tasks, taker) =
+                (midturn::tokio::MessageQueueManager::from(queue.clone()), if takes_its_own { &queue } else { &other });
             let running = match is_async {
                 false => (hand_out!(queue, name, arm), None),
                 true => (None, runtime.block_on(async { hand_out!(tasks, name, arm, await) })),
@@ -57,6 +62,7 @@ fn every_hand_out_comes_back<R: MessageQueueRepository>(open: impl Fn() -> R) {
         }
     }
 
+    let (queue, arm) = faulty();
     put(&queue, "a b");
     arm();
     assert!(queue.drain_for_injection(&main_filter(), Priority::Next).is_err());

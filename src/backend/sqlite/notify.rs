@@ -112,10 +112,10 @@ impl Listener {
 }
 
 /// Whether a file that was just closed is that of an owner which did not get to delete it. Linux
-/// reports the close a moment before it drops the lock.
+/// reports the close before it drops the lock, and the dying process may be off the CPU in between.
 fn has_crashed(path: &Path) -> bool {
-    let has_let_go = |_| {
-        std::thread::sleep(Duration::from_millis(1));
+    let has_let_go = |tries: u32| {
+        std::thread::sleep(Duration::from_millis(1 << (tries / 2)));
         !is_locked(path)
     };
     is_owner_file(path) && path.exists() && (0..20).any(has_let_go)
