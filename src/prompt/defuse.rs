@@ -10,6 +10,9 @@ use super::Language;
 
 const TAGS: [&str; 2] = ["system-reminder", "sub-agent"];
 
+/// The Cyrillic and Greek letters that look like those of the tags, the markers and the label.
+const LOOK_ALIKES: (&str, &str) = ("аеосуіѕԁһАВЕМНОСТУІЅοαυΑΒΕΗΙΜΝΟΤΥ", "aeocyisdhabemhoctyisoauabehimnoty");
+
 /// What starts the line that names an author.
 pub const AUTHOR: &str = "[author:";
 
@@ -73,11 +76,16 @@ fn is_own_tag(after: &str) -> bool {
 fn shape(line: &str) -> impl Iterator<Item = char> {
     let mut was_digit = false;
     let visible = line.chars().filter(|&c| !is_blank(c)).map(|c| if c.is_numeric() { '0' } else { plain(c) });
-    visible.filter(move |&c| !(std::mem::replace(&mut was_digit, c == '0') && c == '0'))
+    visible.filter(move |&c| {
+        let continues_number = was_digit && matches!(c, '0' | ',' | '.');
+        was_digit = continues_number || c == '0';
+        !continues_number
+    })
 }
 
 fn is_blank(c: char) -> bool {
-    c.is_whitespace() || is_invisible(c)
+    // The last is the blank of Braille.
+    c.is_whitespace() || is_invisible(c) || c == '\u{2800}'
 }
 
 /// Control characters, and Unicode's default ignorable code points.
@@ -89,10 +97,16 @@ fn is_invisible(c: char) -> bool {
         || matches!(u32::from(c), 0xe0000..=0xe0fff)
 }
 
-/// A character in lower case, and in its ASCII form if it is a full-width one.
+/// A character in lower case, and in its ASCII form if it is a full-width one or looks like one.
 fn plain(c: char) -> char {
-    let narrow = if let '！'..='～' = c { char::from_u32(u32::from(c) - 0xfee0).unwrap_or(c) } else { c };
-    narrow.to_ascii_lowercase()
+    match c {
+        '\0'..='\x7f' => c.to_ascii_lowercase(),
+        '！'..='～' => char::from_u32(u32::from(c) - 0xfee0).map_or(c, plain),
+        '\u{2010}'..='\u{2015}' | '\u{2212}' => '-',
+        _ => {
+            LOOK_ALIKES.0.chars().zip(LOOK_ALIKES.1.chars()).find(|(twin, _)| *twin == c).map_or(c, |(_, latin)| latin)
+        }
+    }
 }
 
 pub fn is_line_break(c: char) -> bool {
