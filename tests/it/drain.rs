@@ -308,3 +308,12 @@ mod signals {
         terminal.answers("two\n", "ended 0");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_batch_stays_queued_if_the_output_is_not_open_for_writing() {
+    let place = place_with("a");
+    let read_only = std::fs::write(place.beside(".out"), "").and(std::fs::File::open(place.beside(".out"))).unwrap();
+    let output = place.command("drain --context main --json").stdout(read_only).output().unwrap();
+    assert_eq!((output.status.code(), failures(&place)), (Some(1), vec!["0".into()]));
+}

@@ -132,6 +132,7 @@ fn a_backup_taken_during_writes_holds_a_consistent_queue() {
         }
     });
     assert!(queue.backup(place.beside(".0")).unwrap_err().to_string().contains("never overwrites"));
+    assert!(queue.backup(place.beside("-journal")).unwrap_err().to_string().contains("SQLite would"));
     assert!(queue.backup(place.beside("/missing/copy")).is_err());
     assert!(
         !fs::read_dir(place.folder.path())

@@ -26,6 +26,10 @@ pub fn backup(connection: &Connection, counter: u32, to: &Path) -> Result<()> {
     if to.symlink_metadata().is_ok() {
         return Err(Error::Invalid(format!("{} already exists; a backup never overwrites", to.display())));
     }
+    let database_of = |suffix| to.to_str()?.strip_suffix(suffix).map(Path::new);
+    if ["-journal", "-wal", "-shm"].into_iter().filter_map(database_of).any(Path::exists) {
+        return Err(Error::Invalid(format!("SQLite would take {} for a file of its own, and delete it", to.display())));
+    }
     // An absolute path cannot be mistaken for a URI.
     let to = std::path::absolute(to).map_err(failed)?;
     let partial = partial_name(&to)?;

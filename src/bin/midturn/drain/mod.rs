@@ -100,9 +100,9 @@ fn write(out: impl Write, inputs: &[QueuedInput], arguments: &Drain, is_terminal
 fn print(claim: Claim, arguments: &Arc<Drain>, shutdown: &Shutdown) -> Result<()> {
     let (inputs, arguments, (sender, outcome)) = (claim.inputs().to_vec(), arguments.clone(), mpsc::channel());
     thread::Builder::new().spawn(move || {
-        let written = write(io::stdout(), &inputs, &arguments, io::stdout().is_terminal());
+        let written = write_to_stdout(&inputs, &arguments);
         drop(inputs);
-        sender.send(written.and_then(|()| Ok(sync_if_file()?)))
+        sender.send(written)
     })?;
     while shutdown.signal().is_none() {
         let written = match outcome.recv_timeout(TICK) {
@@ -151,11 +151,16 @@ fn pipe(claim: Claim, arguments: &Arc<Drain>, shutdown: &Shutdown) -> Result<()>
 }
 
 /// An ack survives a power cut, so a batch that was redirected to a file must too.
-fn sync_if_file() -> io::Result<()> {
+fn write_to_stdout(inputs: &[QueuedInput], arguments: &Drain) -> Result<()> {
+    if io::stdout().is_terminal() {
+        return write(io::stdout(), inputs, arguments, true);
+    }
+    // `Stdout` would report success for a descriptor that cannot be written.
     #[cfg(unix)]
     let output = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
     #[cfg(windows)]
     let output = std::os::windows::io::AsHandle::as_handle(&io::stdout()).try_clone_to_owned()?;
     let output = std::fs::File::from(output);
-    if output.metadata().is_ok_and(|metadata| metadata.is_file()) { output.sync_data() } else { Ok(()) }
+    write(&output, inputs, arguments, false)?;
+    if output.metadata().is_ok_and(|metadata| metadata.is_file()) { Ok(output.sync_data()?) } else { Ok(()) }
 }
