@@ -5,11 +5,11 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::cursor::Cursor;
-use super::edit::{effective_state, find, readable};
+use super::edit::{effective_state, find, is_early_edit, readable};
 use super::ending::{self, Ending};
 use super::select::{Picked, Selection};
 use super::settle::{self, Verdict};
-use super::{Step, Tx, caps, enqueue, owners, ready_queue};
+use super::{Step, Tx, caps, enqueue, owners, ready_queue, retry};
 use crate::error::Error;
 use crate::model::{
     Change, ContextId, Contexts, Policy, Priority, QueuedInput, Released, Removal, State, Stop, TurnChange, TurnId,
@@ -42,6 +42,9 @@ pub fn requeue(tx: &mut Tx, uuid: Uuid) -> Step<()> {
     let mut row = find(tx, uuid)?;
     if row.state == State::Claimed || !row.state.keeps_content() {
         return Err(Error::WrongState { action: "requeue", uuid, state: row.state }.into());
+    }
+    if is_early_edit(&row) {
+        return Err(Error::Invalid(format!("input {uuid} has not arrived; only an edit of it has")).into());
     }
     let input = readable(tx, &row)?;
     if effective_state(tx, &row) != State::Pending
@@ -96,11 +99,12 @@ pub fn pause(tx: &mut Tx, contexts: &Contexts, reason: &str) -> Step<()> {
 }
 
 /// What has failed is at the front of its priority, unless a predicate took it from further back. So
-/// this does not read a long queue to its end, and what it misses is free within a minute.
+/// this reads a long queue to its end only for a long hold, and what it misses is free within a minute.
 fn end_back_offs(tx: &mut Tx, id: &ContextId) -> Step<()> {
+    let has_long_hold = Some(time::after(tx.now, retry::LONGEST_BACK_OFF)) < tx.control(id)?.input_retry_at;
     for priority in Priority::ALL.chunks(1) {
-        let (mut cursor, mut passed) = (Cursor::new(id.into(), State::Pending, priority), 0);
-        while passed < 64
+        let (mut cursor, mut passed) = (Cursor::new(id.into(), State::Pending, priority).with_scheduled(), 0);
+        while (passed < 64 || has_long_hold)
             && let Some(mut row) = cursor.next(tx)?
         {
             passed += usize::from(row.failures == 0);

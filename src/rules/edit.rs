@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{Step, Tx, ending, enqueue, query, reorder, schedule, settle};
 use crate::error::Error;
-use crate::model::{Body, Change, ContextId, Edit, QueuedInput, Removal, State, command, time};
+use crate::model::{Body, Change, ContextId, Edit, QueuedInput, State, command, time};
 use crate::repository::{Content, Mutation, Row};
 
 const EARLY_EDIT: &str = "an edit that came before its input";
@@ -36,10 +36,7 @@ pub fn readable(tx: &mut Tx, row: &Row) -> Step<QueuedInput> {
 
 pub fn cancel(tx: &mut Tx, uuid: Uuid) -> Step<bool> {
     match query::find(tx, uuid)? {
-        Some(row) if effective_state(tx, &row) == State::Pending => {
-            settle::remove(tx, row.clone(), Removal::Cancelled, "cancelled")?;
-            settle::review_back_off(tx, &row).map(|()| true)
-        }
+        Some(row) if effective_state(tx, &row) == State::Pending => settle::cancel(tx, row, "cancelled").map(|()| true),
         _ => Ok(false),
     }
 }
@@ -57,9 +54,15 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
     if row.detects_command {
         row.is_command = command::name(&body.text).is_some();
     }
-    row.is_command &= command::is_allowed(row.source.as_deref(), row.mode);
+    let may_be_command = command::is_allowed(row.source.as_deref(), row.mode);
+    if row.is_command && !row.detects_command && !may_be_command {
+        return Err(Error::Invalid(format!("input {uuid} is a command, and a passive input cannot be one")).into());
+    }
+    row.is_command &= may_be_command;
     let delayed = edit.delay.map(|delay| time::date_after(time::date(tx.now), delay));
-    if let Some(due_at) = delayed.or(edit.due_at).map(time::storable_due).transpose()? {
+    // Input that is due keeps its place if it is only told to be.
+    let is_change = |due_at: &_| *due_at > tx.now || !row.is_due(tx.now);
+    if let Some(due_at) = delayed.or(edit.due_at).map(time::storable_due).transpose()?.filter(is_change) {
         (row.due_at, row.position) = (Some(due_at.max(tx.now)), None);
         row.expires_at = enqueue::deadline(tx, &row)?;
     }
@@ -83,7 +86,9 @@ pub fn edit(tx: &mut Tx, uuid: Uuid, edit: &Edit) -> Step<QueuedInput> {
     let new = row.input(body);
     tx.emit(&row, Change::Updated, Some(&new.body))?;
     settle::put_back(tx, row)?;
-    settle::review_back_off(tx, &old)?;
+    if edit.hold_for.is_some() {
+        settle::review_back_off(tx, &old.context)?;
+    }
     if leaves_turn {
         ending::on_input_edited_out(tx, &old, is_held)?;
     }
@@ -132,7 +137,7 @@ pub fn edit_by_key(tx: &mut Tx, id: &ContextId, uuid: Uuid, change: &Edit) -> St
     }
 }
 
-fn is_early_edit(row: &Row) -> bool {
+pub fn is_early_edit(row: &Row) -> bool {
     row.state == State::Expired && row.reason.as_deref() == Some(EARLY_EDIT)
 }
 

@@ -146,10 +146,11 @@ pub fn owed_until(tx: &mut Tx, id: &ContextId) -> Step<Option<Millis>> {
 
 /// Gives up a turn that has been owed for longer than the policy's TTL.
 pub fn expire_owed(tx: &mut Tx, id: &ContextId) -> Step<()> {
-    match owed_until(tx, id)? {
-        Some(until) if until < tx.now => give_up(tx, id, "it was owed for longer than the TTL"),
-        _ => Ok(()),
-    }
+    let is_overdue = owed_until(tx, id)?.is_some_and(|until| until < tx.now);
+    let Some(turn) = tx.control(id)?.owed.as_ref().map(|owed| owed.id).filter(|_| is_overdue) else { return Ok(()) };
+    // Its input may have come a moment ago, and has a deadline of its own.
+    detach(tx, id, turn, |_| true)?;
+    give_up(tx, id, "it was owed for longer than the TTL")
 }
 
 /// Lets a person through to a turn that is failing: new input ends its back-off, and a command gives it up.
@@ -206,7 +207,8 @@ pub fn on_input_edited_out(tx: &mut Tx, old: &Row, is_held: bool) -> Step<()> {
     let Some(&OwedTurn { id: turn, needs_seed, .. }) = owed else { return Ok(()) };
     let is_behind = |row: &Row| is_held && (row.priority, row.rank()) > (old.priority, old.rank());
     if !detach(tx, id, turn, is_behind)? && needs_seed {
-        tx.control_mut(id)?.owed = None;
+        let control = tx.control_mut(id)?;
+        (control.owed, control.delay) = (None, control.delay.filter(|delay| !delay.is_back_off));
         tx.emit_turn(id, turn, TurnChange::Finished, None)?;
     }
     ready_queue::rejoin(tx, id)

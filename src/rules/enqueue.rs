@@ -3,9 +3,7 @@
 use super::cursor::Cursor;
 use super::{Step, Tx, caps, edit, ending, query, ready_queue, schedule, settle};
 use crate::error::{Error, Result};
-use crate::model::{
-    Change, ContextId, Imported, Priority, QueuedInput, Receipt, Removal, State, TurnId, WaitReason, time,
-};
+use crate::model::{Change, ContextId, Imported, Priority, QueuedInput, Receipt, State, TurnId, WaitReason, time};
 use crate::repository::{Content, Control, Millis, Needs, Row, Scan};
 
 const REPLACED: &str = "replaced by a newer input with its coalescing key";
@@ -54,7 +52,7 @@ fn make_way(tx: &mut Tx, input: &QueuedInput) -> Step<Millis> {
         replaced.sort_by_key(|row| row.sequence);
         let starters = replaced.iter().filter(|row| row.starts_turn(tx.now));
         pending_since = starters.map(|row| row.changed_at).fold(pending_since, Millis::min);
-        replaced.into_iter().try_for_each(|row| settle::remove(tx, row, Removal::Cancelled, REPLACED))?;
+        replaced.into_iter().try_for_each(|row| settle::cancel(tx, row, REPLACED))?;
     }
     caps::reached(tx, id)?.map_or(Ok(()), |full| caps::make_room(tx, id, input.priority, full))?;
     Ok(pending_since)

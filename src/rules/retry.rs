@@ -11,7 +11,7 @@ use crate::model::{Policy, Priority, State, time};
 use crate::repository::{ContextRow, ContextScan, Delay, Millis, OwnerId, Row};
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+pub const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 
 /// How long a new suspect runs before another may begin beside it.
 const FIRST_ISOLATION: Duration = Duration::from_secs(60);

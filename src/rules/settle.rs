@@ -133,16 +133,21 @@ pub fn end_back_off(tx: &mut Tx, row: &mut Row) -> Step<()> {
     Ok(())
 }
 
-/// Finds out whether a context still backs off, after a person has ended the back-off of `was`.
-pub fn review_back_off(tx: &mut Tx, was: &Row) -> Step<()> {
-    let id = &was.context;
+/// Makes a context's note of its back-off cover its first inputs, after one of several has ended or changed.
+pub fn review_back_off(tx: &mut Tx, id: &ContextId) -> Step<()> {
     for priority in Priority::ALL.chunks(1) {
-        if was.retry_at.is_some() && tx.control(id)?.input_retry_at.is_none() {
-            let first = Cursor::new(id.into(), State::Pending, priority).take(tx, 1)?.pop();
-            tx.control_mut(id)?.input_retry_at = first.and_then(|first| first.back_off_end(tx.now));
-        }
+        let first = Cursor::new(id.into(), State::Pending, priority).take(tx, 1)?.pop();
+        let (until, control) = (first.and_then(|first| first.back_off_end(tx.now)), tx.control_mut(id)?);
+        control.input_retry_at = control.input_retry_at.max(until);
     }
     Ok(())
+}
+
+/// Cancels a pending row, at a person's word.
+pub fn cancel(tx: &mut Tx, row: Row, reason: &str) -> Step<()> {
+    let backing_off = row.retry_at.map(|_| row.context.clone());
+    remove(tx, row, Removal::Cancelled, reason)?;
+    backing_off.map_or(Ok(()), |id| review_back_off(tx, &id))
 }
 
 fn is_discarded(tx: &mut Tx, row: &Row) -> Step<bool> {

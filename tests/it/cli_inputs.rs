@@ -152,7 +152,7 @@ fn a_table_has_a_column_only_once_an_input_needs_it() {
     assert_eq!(headers("list"), [plain]);
 
     let full = QueuedInput::builder(&id("main"), "b").author("Kim\u{1b}").mode(Mode::Passive).coalescing_key("beat\n");
-    let uuid = place.open().enqueue(full.build().unwrap()).unwrap().uuid();
+    let uuid = place.open().enqueue(full.delay(std::time::Duration::from_secs(3600)).build().unwrap()).unwrap().uuid();
     place.run(&format!("edit {uuid} --delay 0s")).ok();
     assert_eq!(headers("list"), [plain, "UUID CONTEXT PRIORITY MODE ENQUEUED DUE COALESCING KEY SOURCE AUTHOR TEXT"]);
     for command in ["list", &format!("status {uuid}"), "drain --context main"] {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::{Change, ContextId, Contexts, Edit, Error, Filter, Priority, Record, Removal, Result, State, WaitReason};
+use crate::{
+    Change, Clock, ContextId, Contexts, Edit, Error, Filter, Mode, Priority, Record, Removal, Result, State,
+    TurnChange, WaitReason,
+};
 
 pub fn an_edit_keeps_uuid_and_sequence(rig: &Rig) -> Result<()> {
     let uuids = rig.put("a? b")?;
@@ -86,7 +89,7 @@ pub fn a_hold_keeps_an_input_from_a_resumed_turn(rig: &Rig) -> Result<()> {
     let held = rig.put("c d")?[0];
     rig.next_turn()?.expect("input waits").suspend(None)?;
     rig.queue.edit(held, Edit::new().hold_for(MINUTE))?;
-    assert_eq!([rig.answer_all()?, rig.turns_that(crate::TurnChange::GivenUp)], [NOTHING; 2]);
+    assert_eq!([rig.answer_all()?, rig.turns_that(TurnChange::GivenUp)], [NOTHING; 2]);
     rig.clock.advance(MINUTE);
     assert_eq!(rig.answer_all()?, ["c+d"]);
     Ok(())
@@ -203,5 +206,47 @@ pub fn history_is_found_behind_any_backlog(rig: &Rig) -> Result<()> {
         assert_eq!(uuids(rig.queue.history(Contexts::All, after, 3)?)[1..], expected[expected.len() - 2..]);
         assert_eq!(uuids(rig.queue.history(Contexts::prefix("ma")?, 0, 5)?), expected);
     }
+    Ok(())
+}
+
+pub fn input_that_is_edited_out_of_a_failing_turn_waits_for_no_back_off(rig: &Rig) -> Result<()> {
+    let uuid = rig.put("refused")?[0];
+    rig.next_turn()?.expect("input waits").fail("400")?;
+    rig.queue.edit(uuid, Edit::new().hold_for(MINUTE))?;
+    rig.queue.edit(uuid, Edit::new().text("mended").hold_for(Duration::ZERO))?;
+    assert_eq!(rig.answer_all()?, ["mended"]);
+    Ok(())
+}
+
+pub fn every_hold_is_reported_and_resume_lifts_it(rig: &Rig) -> Result<()> {
+    let hold = |uuid, span| rig.queue.edit(uuid, Edit::new().hold_for(span));
+    let inputs = rig.queue.enqueue_all(vec![say("main", "a").build()?, say("main", "b").build()?])?;
+    rig.queue.enqueue_all((0..70).map(|_| say("main", "c").build()).collect::<Result<_>>()?)?;
+    let (last, until) = (rig.store(say("main", "d").delay(SECOND))?, rig.clock.now() + DAY);
+    for (uuid, span) in [(last, DAY), (inputs[0].uuid(), DAY), (inputs[1].uuid(), SECOND)] {
+        hold(uuid, span)?;
+    }
+    hold(rig.store(say("main", "beat").coalescing_key("beat"))?, SECOND)?;
+    rig.store(say("main", "beat").coalescing_key("beat"))?;
+    assert_eq!(rig.queue.context_stats(&rig.main)?.wait_reason, Some(WaitReason::BackingOff { until }));
+    rig.queue.resume(&rig.main)?;
+    rig.clock.advance(SECOND);
+    assert_eq!(rig.claim()?.len(), 74);
+    Ok(())
+}
+
+pub fn an_edit_neither_moves_due_input_by_making_it_due_nor_unmakes_a_command(rig: &Rig) -> Result<()> {
+    let [first, command] = rig.put("a /b")?[..] else { unreachable!() };
+    rig.queue.edit(first, Edit::new().delay(Duration::ZERO))?;
+    assert!(matches!(rig.queue.edit(command, Edit::new().mode(Mode::Passive)), Err(Error::Invalid(_))));
+    assert_eq!(rig.answer_all()?, ["a", "/b"]);
+    Ok(())
+}
+
+pub fn an_edit_that_came_before_its_input_cannot_be_requeued_in_its_place(rig: &Rig) -> Result<()> {
+    rig.queue.edit_by_key(&rig.main, "1", Edit::new().text("edited"))?;
+    let stand_in = rig.queue.status_by_key(&rig.main, "1")?.expect("it is in history").input.uuid();
+    assert!(matches!(rig.queue.requeue(stand_in), Err(Error::Invalid(_))));
+    assert!(!rig.queue.enqueue(say("main", "first").key("1").build()?)?.is_duplicate());
     Ok(())
 }

@@ -367,3 +367,15 @@ pub fn passive_input_that_has_been_through_crashes_makes_no_new_turn_a_suspect(r
     assert_eq!(run_out(queue.next_turn(&rig.main, Duration::ZERO)?)?, ["chatter+mention"]);
     Ok(())
 }
+
+pub fn a_turn_that_outlasts_the_ttl_takes_no_newer_input_with_it(rig: &Rig) -> Result<()> {
+    rig.queue.update_policy(|policy| policy.ttl = Some(30 * MINUTE))?;
+    let turn = engage(&rig.queue, "long")?;
+    turn.take_seed().ack()?;
+    rig.clock.advance(31 * MINUTE);
+    rig.put("fresh")?;
+    let _unacked = turn.steer()?;
+    turn.suspend(None)?;
+    assert_eq!((rig.answer_all()?, rig.turns_that(TurnChange::GivenUp)), (vec!["fresh".into()], vec!["main".into()]));
+    Ok(())
+}

@@ -92,6 +92,10 @@ macro_rules! __contract_cases {
             an_edit_or_cancel_that_races_a_claim_has_one_winner
             a_held_input_keeps_its_place_until_it_is_released_or_its_time_is_up
             a_hold_keeps_an_input_from_a_resumed_turn
+            input_that_is_edited_out_of_a_failing_turn_waits_for_no_back_off
+            every_hold_is_reported_and_resume_lifts_it
+            an_edit_neither_moves_due_input_by_making_it_due_nor_unmakes_a_command
+            an_edit_that_came_before_its_input_cannot_be_requeued_in_its_place
             recall_and_clear_cancel_only_what_waits
             a_paused_context_accepts_input_and_hands_out_none
             a_drained_input_can_be_requeued
@@ -204,6 +208,7 @@ macro_rules! __contract_cases {
             a_context_says_that_it_backs_off_until_no_input_does
             a_turn_that_will_not_go_on_ends_with_an_event
             passive_input_that_has_been_through_crashes_makes_no_new_turn_a_suspect
+            a_turn_that_outlasts_the_ttl_takes_no_newer_input_with_it
             chats_outlast_an_outage_by_themselves
             a_failing_turn_backs_off_and_is_given_up_by_time
             failed_claims_back_off_in_order_and_only_now_input_passes

@@ -18,7 +18,7 @@ fn worked<T>(result: midturn::Result<T>) -> bool {
         Ok(_) => true,
         Err(Error::QueueFull { .. } | Error::NotFound(_) | Error::WrongState { .. }) => false,
         Err(Error::ClaimLost | Error::TurnLost) => false,
-        Err(Error::Invalid(why)) if why.starts_with("cannot move") => false,
+        Err(Error::Invalid(why)) if why.starts_with("cannot move") || why.contains("is a command") => false,
         Err(error) => panic!("{error:?}"),
     }
 }

@@ -45,8 +45,12 @@ impl Model {
     /// Gives whether anything that can be seen has changed, or `None` if the edit is refused.
     pub fn edit(&mut self, n: usize, changes: Changes<usize>) -> Option<bool> {
         let Input { new: old, due_at, deadline, .. } = *self.inputs.get(n).filter(|input| self.is_waiting(input))?;
+        let changes = Changes { due_in: changes.due_in.filter(|span| *span > 0 || !self.is_due(n)), ..changes };
         let (text, mode) = (changes.text.unwrap_or(old.text), changes.mode.unwrap_or(old.mode));
         let new = New { text, mode, priority: changes.priority.unwrap_or(old.priority), ..old }.deciding_command();
+        if old.is_command && !old.detects_command && mode == Mode::Passive {
+            return None;
+        }
         let will_be_due = changes.due_in.map_or(self.is_due(n), |span| span <= 0);
         let (order, tier) = (self.waiting(Some(old.context)), self.only_due(self.tier((old.context, new.priority))));
         let neighbour = match changes.to {

@@ -77,7 +77,9 @@ impl Context {
     }
 
     pub(super) fn note_empty(&mut self, turn: Option<usize>) {
-        self.owed.take_if(|owed| Some(owed.id) == turn && !owed.has_heard && self.running.is_none());
+        if self.owed.take_if(|owed| Some(owed.id) == turn && !owed.has_heard && self.running.is_none()).is_some() {
+            self.delay.take_if(|delay| delay.is_back_off);
+        }
     }
 
     pub(super) fn note_taken(&mut self, turn: Option<usize>) {
@@ -112,6 +114,7 @@ impl Model {
             return false;
         }
         if owed.zip(self.limits.ttl).is_some_and(|(owed, ttl)| owed.since + (ttl as i64) < self.now) {
+            self.detach(context, owed.map(|owed| owed.id));
             self.give_up(context);
         }
         !self.contexts[context].delay.is_some_and(|delay| self.is_on(delay.since, delay.until) && !delay.is_back_off)
@@ -309,7 +312,7 @@ impl Model {
     }
 
     pub fn resume(&mut self, context: usize) {
-        self.due(context).into_iter().for_each(|n| self.inputs[n].retry_at = None);
+        self.waiting(Some(context)).into_iter().for_each(|n| self.inputs[n].retry_at = None);
         let context = &mut self.contexts[context];
         (context.is_paused, context.delay) = (false, None);
         context.owed.iter_mut().for_each(|owed| owed.history = Failures::default());
