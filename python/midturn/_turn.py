@@ -160,7 +160,11 @@ class BaseTurn(Scope, Generic[ClaimT, TransactionT]):
         if self._native.is_ended:
             return
         if error is None:
-            await self._run(self._native.finish())
+            try:
+                # Unlike `finish`, this begins no next turn, which nobody would run.
+                await self._run(self._native.commit([], [], (False, None)))
+            except Error:
+                await self._run(self._native.finish())
             return
         # The turn ends even if this write fails, and the block's own exception is the one that matters.
         with contextlib.suppress(Error):

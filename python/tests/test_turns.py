@@ -94,6 +94,7 @@ def test_a_block_ends_its_turn_by_how_it_ends(queue, error, events):
     try:
         with queue.next_turn(prefix="a") as turn:
             turn.take_seed().ack()
+            queue.enqueue("a", "for the next turn")
             if error:
                 raise error
     except (ValueError, KeyboardInterrupt) as raised:
