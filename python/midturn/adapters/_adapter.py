@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from .. import AsyncClaim, AsyncTurn, Duration, Error, StoppedError, prompt
 from .._arguments import seconds
 from .._claim import describe
-from ._inbox import Inbox, NotSavedError
-from ._transcript import STOPPED, Approval, Decision, Status, Transcript
+from ._inbox import Inbox
+from ._transcript import STOPPED, Approval, Decision, Status, Transcript, UnanswerableError
 
 COMMANDS = APPROVE, DENY, CLEAR = "/approve", "/deny", "/clear"
 
@@ -43,9 +43,6 @@ class Adapter(ABC):
     run_options: Callable[[AsyncTurn], Mapping[str, Any]] | None = None
     """Gives more keywords for the framework's run, such as its context or limits."""
 
-    _permanent_errors: ClassVar[tuple[type[Exception], ...]]
-    """The limits and refusals that a retry would only defeat."""
-
     def __post_init__(self) -> None:
         seconds("approval_timeout", self.approval_timeout)
         prompt.guidance(self.language)
@@ -57,6 +54,10 @@ class Adapter(ABC):
     @abstractmethod
     def _content_part(self, value: Any) -> Any:
         """Gives a value as a content part, or raises `ValueError`."""
+
+    @abstractmethod
+    def _is_permanent(self, error: Exception) -> bool:
+        """Whether an error is a limit or a refusal, which a retry would only defeat."""
 
     def _convert(self, value: Any) -> Any:
         return self._content_part(self.attachment(value) if self.attachment else value)
@@ -81,7 +82,7 @@ class Adapter(ABC):
             try:
                 await self._answer(turn, inbox, transcript)
             except Exception as error:
-                if not isinstance(error, (StoppedError, NotSavedError, *self._permanent_errors)):
+                if not (isinstance(error, StoppedError | UnanswerableError) or self._is_permanent(error)):
                     raise
                 await transcript.close()
                 await inbox.skip((await transcript.load()).uuids)

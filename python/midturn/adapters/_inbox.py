@@ -6,11 +6,7 @@ from typing import Any
 
 from .. import AsyncClaim, AsyncTurn, prompt
 from .._claim import describe
-from ._transcript import Message, Transcript
-
-
-class NotSavedError(Exception):
-    """A transcript does not have an input that it was given."""
+from ._transcript import Message, Transcript, UnanswerableError
 
 
 class Inbox:
@@ -45,7 +41,7 @@ class Inbox:
         """Acks the messages that were given, if the transcript has them. Call it only after their commit."""
         given = {str(item.uuid) for claim in self._given for item in claim}
         if given and not given <= (await transcript.load()).uuids:
-            raise NotSavedError("the transcript did not keep a message that it was given, or dropped its uuids")
+            raise UnanswerableError("the transcript did not keep a message that it was given, or dropped its uuids")
         while self._given:
             await self._given.pop(0).ack()
 

@@ -15,6 +15,10 @@ WITHHELD = "[withheld]"
 """What later runs get in place of a message that a guardrail refused, and would refuse again at every turn."""
 
 
+class UnanswerableError(Exception):
+    """A turn cannot go on, however often it is tried."""
+
+
 @dataclass(frozen=True)
 class Decision:
     """A person's answer to a request for approval."""

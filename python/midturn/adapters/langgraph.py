@@ -13,6 +13,7 @@ from langchain.agents.middleware import PIIDetectionError
 from langchain.agents.middleware.model_call_limit import ModelCallLimitExceededError
 from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
 from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.exceptions import ModelRefusalError
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -31,12 +32,12 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command, StateSnapshot
-from pydantic_core import to_json
 
 from .. import AsyncTurn, InvalidError
 from ._adapter import Adapter, resolved
 from ._inbox import Inbox
-from ._transcript import STOPPED, UNFINISHED, WITHHELD, Approval, Decision, Message, Status
+from ._output import as_reply
+from ._transcript import STOPPED, UNFINISHED, WITHHELD, Approval, Decision, Message, Status, UnanswerableError
 
 __all__ = ["LangGraphAdapter", "resume_value", "steer"]
 
@@ -63,11 +64,22 @@ def resume_value(request: Any, decision: Decision) -> Any:
     """What an `interrupt` returns: a decision for `HumanInTheLoopMiddleware`, and otherwise True or False."""
     verdict = {"type": "approve"} if decision.is_approved else {"type": "reject", "message": decision.refusal}
     match request:
-        case {"action_requests": actions}:
+        case {"action_requests": actions, "review_configs": reviews}:
+            if any(verdict["type"] not in review["allowed_decisions"] for review in reviews):
+                raise UnanswerableError(f"the middleware does not allow the decision {verdict['type']!r}")
             return {"decisions": [verdict] * len(actions)}
         case {"type": "tool_approval"}:
             return verdict
     return decision.is_approved
+
+
+_PERMANENT_ERRORS = (
+    GraphRecursionError,
+    ModelCallLimitExceededError,
+    ToolCallLimitExceededError,
+    PIIDetectionError,
+    ModelRefusalError,
+)
 
 
 @dataclass
@@ -81,13 +93,6 @@ class LangGraphAdapter(Adapter):
     graph: Pregel[Any, Any, Any, Any]
     resume: Callable[[Any, Decision], Any] = field(default=resume_value, kw_only=True)
     """Makes what an `interrupt` returns, from its value and the person's decision."""
-
-    _permanent_errors = (
-        GraphRecursionError,
-        ModelCallLimitExceededError,
-        ToolCallLimitExceededError,
-        PIIDetectionError,
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,6 +112,9 @@ class LangGraphAdapter(Adapter):
 
     def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> "nullcontext[_Thread]":
         return nullcontext(_Thread(self, turn, inbox, options))
+
+    def _is_permanent(self, error: Exception) -> bool:
+        return isinstance(error, _PERMANENT_ERRORS)
 
     def _content_part(self, value: Any) -> Any:
         # LangChain passes the blocks of OpenAI, Anthropic and Google on as they are.
@@ -185,13 +193,21 @@ class _Thread:
         writes = (saved.pending_writes if saved else None) or ()
         return next((datetime.fromisoformat(value) for task, _, value in writes if task == asking), None)
 
+    async def _close_subgraphs(self, state: StateSnapshot) -> None:
+        """Answers the open calls of the subgraphs that keep their own state, whose namespaces have no task id."""
+        for task in state.tasks:
+            if isinstance(inner := task.state, StateSnapshot):
+                await self._close_subgraphs(inner)
+                if ":" not in inner.config["configurable"]["checkpoint_ns"] and (results := _unfinished(inner)):
+                    await self._graph.aupdate_state(inner.config, {"messages": results}, as_node=START)
+
     async def close(self) -> None:
+        await self._close_subgraphs(await self._graph.aget_state(self._config, subgraphs=True))
         state = await self._graph.aget_state(self._config)
         if len(state.next) < len(state.tasks):
             # Only an update as END keeps what the finished tasks of a cut step wrote.
             await self._graph.aupdate_state(self._config, None, as_node=END)
-        messages = _messages(state)
-        results = [ToolMessage(UNFINISHED, tool_call_id=call, status="error") for call in _open_calls(messages)]
+        messages, results = _messages(state), _unfinished(state)
         closing = [*results, AIMessage(STOPPED)]
         is_open = results or (state.tasks and messages and not isinstance(messages[-1], AIMessage))
         refused = [message for message in messages if any(value in str(message.content) for value in self._refused)]
@@ -247,8 +263,12 @@ def _reply(state: StateSnapshot, messages: Sequence[BaseMessage]) -> str | None:
     if not messages or isinstance(messages[-1], HumanMessage):
         return None
     if isinstance(messages[-1], ToolMessage) and (structured := state.values.get("structured_response")) is not None:
-        return to_json(structured, fallback=str).decode()
+        return as_reply(structured)
     return str(messages[-1].text)
+
+
+def _unfinished(state: StateSnapshot) -> list[ToolMessage]:
+    return [ToolMessage(UNFINISHED, tool_call_id=call, status="error") for call in _open_calls(_messages(state))]
 
 
 def _open_calls(messages: Sequence[BaseMessage]) -> list[str]:

@@ -21,14 +21,15 @@ from agents import (
     Session,
     ToolInputGuardrailTripwireTriggered,
     ToolOutputGuardrailTripwireTriggered,
+    UserError,
 )
 from agents.run_config import CallModelData, ModelInputData
-from pydantic_core import to_json
 
 from .. import AsyncTurn
 from ._adapter import Adapter, resolved
 from ._inbox import Inbox
-from ._transcript import STOPPED, UNFINISHED, WITHHELD, Approval, Decision, Message, Status
+from ._output import as_reply
+from ._transcript import STOPPED, UNFINISHED, WITHHELD, Approval, Decision, Message, Status, UnanswerableError
 
 __all__ = ["OpenAIAgentsAdapter", "PlainSession"]
 
@@ -46,6 +47,16 @@ _EVERYTHING = 2**31 - 1
 """A limit that overrides the session's own."""
 
 
+_PERMANENT_ERRORS = (
+    MaxTurnsExceeded,
+    ModelRefusalError,
+    InputGuardrailTripwireTriggered,
+    OutputGuardrailTripwireTriggered,
+    ToolInputGuardrailTripwireTriggered,
+    ToolOutputGuardrailTripwireTriggered,
+)
+
+
 @dataclass
 class OpenAIAgentsAdapter(Adapter):
     """Runs each turn in the session that `session` makes for its context.
@@ -57,15 +68,6 @@ class OpenAIAgentsAdapter(Adapter):
     agent: Agent[Any]
     session: Callable[[str], Session]
 
-    _permanent_errors = (
-        MaxTurnsExceeded,
-        ModelRefusalError,
-        InputGuardrailTripwireTriggered,
-        OutputGuardrailTripwireTriggered,
-        ToolInputGuardrailTripwireTriggered,
-        ToolOutputGuardrailTripwireTriggered,
-    )
-
     @asynccontextmanager
     async def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> AsyncIterator["_Chat"]:
         # `SQLiteSession` locks and writes as it is made. A cancellation cannot stop that thread, so it is waited for.
@@ -74,6 +76,9 @@ class OpenAIAgentsAdapter(Adapter):
             yield _Chat(self, await asyncio.shield(making), turn, inbox, options)
         finally:
             await _close(await making)
+
+    def _is_permanent(self, error: Exception) -> bool:
+        return isinstance(error, _PERMANENT_ERRORS)
 
     def _content_part(self, value: Any) -> Any:
         sources = _SOURCES.get(str(value.get("type")), ()) if isinstance(value, dict) else ()
@@ -172,10 +177,15 @@ class _Chat:
         approval = asked_at = None
         while items and "asked_at" in items[-1]:
             asked_at = datetime.fromisoformat(items.pop()["asked_at"])
-        if items and items[-1].get("type") == _MARK and "state" in items[-1]:
+        if marks and marks[-1]["turn"] == self._turn.id and items[-1].get("type") == _MARK and "state" in items[-1]:
             # The application's context is not stored. Each turn gets it from `run_options`.
             context = RunContextWrapper(self._options.get("context"))
-            self._paused = await RunState.from_json(self._adapter.agent, items[-1]["state"], context_override=context)
+            try:
+                self._paused = await RunState.from_json(
+                    self._adapter.agent, items[-1]["state"], context_override=context
+                )
+            except UserError as error:
+                raise UnanswerableError(f"its paused run does not fit the agent: {error}") from error
             approval = Approval(self._paused.get_interruptions(), asked_at)
         return Status.of_marks(marks, approval, reply)
 
@@ -210,9 +220,7 @@ class _Chat:
         await self._save()
         if _reply(await self._items(1)) is None:
             # Without the output, a run that ends in the result of a tool would look cut.
-            output = result.final_output
-            output = output if isinstance(output, str) else to_json(output, fallback=str).decode()
-            await self._save({"type": _MARK, "output": output})
+            await self._save({"type": _MARK, "output": as_reply(result.final_output)})
 
     async def mark_asked(self, at: datetime) -> None:
         await self._save({"type": _MARK, "asked_at": at.isoformat()})

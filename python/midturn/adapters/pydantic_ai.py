@@ -1,6 +1,7 @@
 """Runs turns in a Pydantic AI agent."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationStore
-from pydantic_ai.exceptions import ContentFilterError, UsageLimitExceeded
+from pydantic_ai.exceptions import ModelAPIError, UnexpectedModelBehavior, UsageLimitExceeded
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -32,7 +33,8 @@ from pydantic_core import to_json
 from .. import AsyncTurn
 from ._adapter import Adapter, resolved
 from ._inbox import Inbox
-from ._transcript import STOPPED, UNFINISHED, Approval, Decision, Message, Status
+from ._output import as_reply
+from ._transcript import STOPPED, UNFINISHED, Approval, Decision, Message, Status, UnanswerableError
 
 __all__ = ["PydanticAIAdapter"]
 
@@ -40,8 +42,10 @@ _INPUT, _OUTPUT, _ASKED = "midturn", "midturn_output", "midturn_asked"
 _CONTENT: TypeAdapter[Any] = TypeAdapter(MultiModalContent)
 
 
-class ExternalToolError(Exception):
-    """The agent has deferred a call to an external tool, whose result no command can give."""
+def _is_from_harness(value: object, name: str) -> bool:
+    """Whether a value is of a class of the guardrails in `pydantic-ai-harness`, which need not be installed."""
+    guardrails = sys.modules.get("pydantic_ai_harness.guardrails")
+    return guardrails is not None and isinstance(value, getattr(guardrails, name))
 
 
 @dataclass
@@ -54,10 +58,13 @@ class PydanticAIAdapter(Adapter):
     agent: AbstractAgent[Any, Any]
     store: ConversationStore
 
-    _permanent_errors = (UsageLimitExceeded, ContentFilterError, ExternalToolError)
-
     def _open(self, turn: AsyncTurn, inbox: Inbox, options: dict[str, Any]) -> "nullcontext[_Log]":
         return nullcontext(_Log(self, turn, inbox, options))
+
+    def _is_permanent(self, error: Exception) -> bool:
+        # Running out of retries is such behaviour. So are some errors of a provider's, which may pass.
+        is_limit = isinstance(error, UsageLimitExceeded | UnexpectedModelBehavior)
+        return (is_limit and not isinstance(error, ModelAPIError)) or _is_from_harness(error, "GuardrailError")
 
     def _content_part(self, value: Any) -> Any:
         try:
@@ -112,12 +119,11 @@ class _Log:
         self._append_results(result.all_messages())
         if isinstance(result.output, DeferredToolRequests):
             if result.output.calls:
-                raise ExternalToolError(f"the tool {result.output.calls[0].tool_name!r} is external")
+                raise UnanswerableError(f"the tool {result.output.calls[0].tool_name!r} is external")
             return await self._save(deferred=result.output)
-        if not isinstance(result.output, str) or _reply(self._conversation.messages) != result.output:
+        if _reply(self._conversation.messages) != (output := as_reply(result.output)):
             # Without the output, a run that ends in the result of an output tool would look cut.
             last = self._conversation.messages[-1]
-            output = result.output if isinstance(result.output, str) else to_json(result.output, fallback=str).decode()
             self._conversation.messages[-1] = replace(last, metadata={**(last.metadata or {}), _OUTPUT: output})
         await self._save()
 
@@ -129,13 +135,15 @@ class _Log:
         self._history = context.messages
         self._conversation.usage = self._usage + context.usage
         if isinstance(node, ModelRequestNode):
-            await self._before_request(node.request, is_saved=node.is_resuming_without_prompt)
+            # An input guardrail checks only the message that a run begins with, so the rest waits for a turn.
+            is_guarded = any(_is_from_harness(each, "InputGuardrail") for each in context.capabilities.values())
+            await self._before_request(node.request, is_saved=node.is_resuming_without_prompt, steers=not is_guarded)
         elif isinstance(node, CallToolsNode):
             await self._after_response(node.model_response)
 
-    async def _before_request(self, request: ModelRequest, *, is_saved: bool) -> None:
+    async def _before_request(self, request: ModelRequest, *, is_saved: bool, steers: bool) -> None:
         follows_user = bool(request.parts) and isinstance(request.parts[-1], UserPromptPart) and is_saved
-        steering = None if follows_user else await self._inbox.steer()
+        steering = await self._inbox.steer() if steers and not follows_user else None
         prompts = [self._prompt(steering)] if steering else []
         request.parts = [*request.parts, *prompts]
         if not is_saved:

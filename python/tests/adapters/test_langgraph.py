@@ -164,6 +164,35 @@ async def test_a_first_node_that_keeps_its_own_state_answers_every_turn(tmp_path
     assert rig.notes("replies") == ["answer #1", "answer #2"]
 
 
+@pytest.mark.parametrize("step", ["tool a", "approval"])
+async def test_stop_closes_the_calls_of_a_subgraph_that_keeps_its_own_state(tmp_path: Path, step: str) -> None:
+    class NestedRig(CreateAgentRig):
+        def graph(self, saver: Any) -> Any:
+            inner = super().graph(True)
+            return StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner").compile(saver)
+
+    rig = NestedRig(tmp_path)
+    rig.hooks[step] = rig.stop if step == "tool a" else lambda: rig.queue.interrupt(CHAT)
+    async with rig.queue:
+        for text in ("#1 {a} {risky}", "#2"):
+            await rig.say(text)
+            await rig.serve()
+    assert rig.notes("replies") == ["answer #2"]
+
+
+async def test_a_denial_that_the_middleware_does_not_allow_gives_the_turn_up(tmp_path: Path) -> None:
+    class InsistentRig(CreateAgentRig):
+        def middleware(self) -> list[Any]:
+            return [HumanInTheLoopMiddleware({"risky": {"allowed_decisions": ["approve", "edit"]}})]
+
+    rig = InsistentRig(tmp_path)
+    answer_with(rig, ["/deny", "#2"])
+    async with rig.queue:
+        await rig.say("#1 {risky}")
+        await rig.serve()
+        assert await rig.summary() == ["user #1", UNFINISHED, STOPPED, "user #2", "answer #2"]
+
+
 async def test_a_structured_response_is_the_reply_as_json(tmp_path: Path) -> None:
     @dataclass
     class work:  # The scripted model calls a tool of this name.

@@ -230,3 +230,27 @@ async def test_a_sub_agent_does_not_take_the_persons_input(tmp_path: Path, is_st
         await rig.say("#1 {a}")
         await rig.serve()
         assert await rig.summary() == ["user #1", "a done", "answer", "user #2", "answer #1 #2"]
+
+
+async def test_a_paused_run_that_no_longer_fits_the_agent_is_closed(tmp_path: Path) -> None:
+    class RenamedRig(OpenAIAgentsRig):
+        name = "agent"
+
+        def agent(self, **options: Any) -> Agent[Any]:
+            return super().agent().clone(name=self.name)
+
+    async def deploy() -> None:
+        server.stop()
+        await asyncio.Event().wait()
+
+    rig = RenamedRig(tmp_path)
+    rig.hooks["approval"] = deploy
+    async with rig.queue:
+        await rig.say("#1 {risky}")
+        async with rig.handler() as handle:
+            server = rig.queue.serve(handle, CHAT, grace=0)
+            await server.run()
+        rig.name = "assistant"
+        await rig.say("#2")
+        await rig.serve()
+        assert (await rig.summary())[-3:] == [STOPPED, "user #2", "answer #2"]

@@ -10,6 +10,7 @@ from pydantic_ai import Agent, CallDeferred, ModelRetry, ToolOutput
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.messages import ModelMessage, ModelResponse, SystemPromptPart, TextPart, ToolCallPart
 from pydantic_ai.models.function import AgentInfo
+from pydantic_ai_harness import GuardrailResult, InputGuardrail, OutputGuardrail
 
 from midturn.adapters import STOPPED
 from midturn.adapters._transcript import UNFINISHED
@@ -129,3 +130,56 @@ async def test_an_external_tool_gives_the_turn_up(tmp_path: Path) -> None:
         await rig.say("#1 {a}")
         await rig.serve()
         assert await rig.summary() == ["user #1", UNFINISHED, STOPPED]
+
+
+def rig_with(folder: Path, **options: Any) -> PydanticAIRig:
+    class CustomRig(PydanticAIRig):
+        def agent(self, **more: Any) -> Agent[Any, Any]:
+            return super().agent(**options)
+
+    return CustomRig(folder)
+
+
+def blocks(tag: str) -> Any:
+    return lambda text: GuardrailResult.block("no") if tag in str(text) else GuardrailResult.allow()
+
+
+async def try_again() -> None:
+    raise ModelRetry("again")
+
+
+@pytest.mark.parametrize(
+    "options", [{"capabilities": [OutputGuardrail(guard=blocks("#1"))], "retries": 5}, {"retries": 1}]
+)
+async def test_a_guardrail_or_a_limit_on_retries_gives_the_turn_up(tmp_path: Path, options: dict[str, Any]) -> None:
+    rig = rig_with(tmp_path, **options)
+    rig.hooks["tool a"] = try_again
+    async with rig.queue:
+        for text in ("#1 {a} {a} {a}", "#2"):
+            await rig.say(text)
+            await rig.serve()
+    assert rig.notes("replies") == ["answer #2"]
+
+
+async def test_steering_does_not_get_past_an_input_guardrail(tmp_path: Path) -> None:
+    rig = rig_with(tmp_path, capabilities=[InputGuardrail(guard=blocks("#2"))])
+    rig.hooks["tool a"] = lambda: rig.say("#2")
+    async with rig.queue:
+        await rig.say("#1 {a}")
+        await rig.serve()
+    assert (rig.notes("replies"), "#2" in str(rig.requests)) == (["answer #1", "no"], False)
+
+
+async def test_an_output_of_none_is_no_reply(tmp_path: Path) -> None:
+    class SilentRig(PydanticAIRig):
+        async def respond(self, messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
+            return ModelResponse([])
+
+        def agent(self, **options: Any) -> Agent[Any, Any]:
+            return super().agent(output_type=str | None)
+
+    rig = SilentRig(tmp_path)
+    async with rig.queue:
+        await rig.say("#1")
+        await rig.serve()
+    assert rig.notes("replies") == []
