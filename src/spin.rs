@@ -1,6 +1,6 @@
 //! Waiting a moment before going to sleep. To sleep and be woken costs more than most calls do.
 
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ pub const LONGEST: Duration = Duration::from_micros(500);
 /// The most credit that waits can save up. Each earns one.
 const MOST_CREDIT: i32 = 64;
 
-/// What a spin costs that took too long.
+/// What a stall costs. Any further spin that it makes too long only loses what it earned.
 const PENALTY: i32 = 8;
 
 /// How many waits go without spinning once the credit is used up.
@@ -22,6 +22,8 @@ const REST: i32 = 256;
 pub struct Spin {
     /// Threads may overwrite each other's changes, which only blurs an estimate.
     credit: AtomicI32,
+    /// How many stalls there have been. One, such as a checkpoint, can hold up every thread that is spinning.
+    stalls: AtomicU32,
 }
 
 impl Spin {
@@ -32,12 +34,13 @@ impl Spin {
         if credit < 0 {
             return None;
         }
-        let began = Instant::now();
+        let (began, stalls) = (Instant::now(), self.stalls.load(Ordering::Relaxed));
         loop {
             thread::yield_now();
             let (value, spent) = (attempt(), began.elapsed());
             if spent > LONGEST {
-                let left = self.credit.load(Ordering::Relaxed) - PENALTY;
+                let is_first = self.stalls.swap(stalls.wrapping_add(1), Ordering::Relaxed) == stalls;
+                let left = self.credit.load(Ordering::Relaxed) - if is_first { PENALTY } else { 1 };
                 self.credit.store(if left < 0 { -REST } else { left }, Ordering::Relaxed);
             }
             if value.is_some() || spent > limit {
