@@ -165,6 +165,10 @@ class BaseTurn(Scope, Generic[ClaimT, TransactionT]):
                 await self._run(self._native.commit([], [], (False, None)))
             except Error:
                 await self._run(self._native.finish())
+            except BaseException:
+                # The turn is finished in the background, so a cancellation cannot turn it into a failure.
+                self._native.finish().cancel()
+                raise
             return
         # The turn ends even if this write fails, and the block's own exception is the one that matters.
         with contextlib.suppress(Error):

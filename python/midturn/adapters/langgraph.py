@@ -6,6 +6,7 @@ from contextlib import aclosing, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import takewhile
 from typing import Any, cast
 from uuid import NAMESPACE_OID, uuid5
 
@@ -202,7 +203,9 @@ class _Thread:
                     await self._graph.aupdate_state(inner.config, {"messages": results}, as_node=START)
 
     async def close(self) -> None:
-        await self._close_subgraphs(await self._graph.aget_state(self._config, subgraphs=True))
+        # Reading every subgraph's state would also ask the servers of remote ones.
+        if any(getattr(inner, "checkpointer", None) is True for _, inner in self._graph.get_subgraphs(recurse=True)):
+            await self._close_subgraphs(await self._graph.aget_state(self._config, subgraphs=True))
         state = await self._graph.aget_state(self._config)
         if len(state.next) < len(state.tasks):
             # Only an update as END keeps what the finished tasks of a cut step wrote.
@@ -210,9 +213,8 @@ class _Thread:
         messages, results = _messages(state), _unfinished(state)
         closing = [*results, AIMessage(STOPPED)]
         is_open = results or (state.tasks and messages and not isinstance(messages[-1], AIMessage))
-        refused = [message for message in messages if any(value in str(message.content) for value in self._refused)]
-        # The earlier ones have passed the guard. A message with a known id takes the place of the old one.
-        withheld = [message.model_copy(update={"content": WITHHELD}) for message in refused[-1:]]
+        # A message with a known id takes the place of the old one.
+        withheld = [message.model_copy(update={"content": WITHHELD}) for message in _blocked(messages, self._refused)]
         if update := [*withheld, *(closing if is_open else ())]:
             await self._graph.aupdate_state(self._config, {"messages": update}, as_node=START)
         await self._graph.aupdate_state(self._config, None, as_node=END)
@@ -265,6 +267,19 @@ def _reply(state: StateSnapshot, messages: Sequence[BaseMessage]) -> str | None:
     if isinstance(messages[-1], ToolMessage) and (structured := state.values.get("structured_response")) is not None:
         return as_reply(structured)
     return str(messages[-1].text)
+
+
+def _blocked(messages: Sequence[BaseMessage], values: Sequence[str]) -> list[BaseMessage]:
+    """What `PIIMiddleware` found values in: the last result or answer of this step, or else what people said."""
+
+    def has_any(message: BaseMessage) -> bool:
+        blocks = [message.content] if isinstance(message.content, str) else message.content
+        texts = [block if isinstance(block, str) else str(block.get("text", "")) for block in blocks]
+        return any(value in text for value in values for text in texts)
+
+    since_input = takewhile(lambda message: not isinstance(message, HumanMessage), reversed(messages))
+    last = next(filter(has_any, since_input), None)
+    return [last] if last else [each for each in messages if isinstance(each, HumanMessage) and has_any(each)]
 
 
 def _unfinished(state: StateSnapshot) -> list[ToolMessage]:

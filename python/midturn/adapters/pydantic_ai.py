@@ -14,7 +14,12 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationStore
-from pydantic_ai.exceptions import ModelAPIError, UnexpectedModelBehavior, UsageLimitExceeded
+from pydantic_ai.exceptions import (
+    ContentFilterError,
+    OutputTokenLimitExceeded,
+    UnexpectedModelBehavior,
+    UsageLimitExceeded,
+)
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -62,9 +67,10 @@ class PydanticAIAdapter(Adapter):
         return nullcontext(_Log(self, turn, inbox, options))
 
     def _is_permanent(self, error: Exception) -> bool:
-        # Running out of retries is such behaviour. So are some errors of a provider's, which may pass.
-        is_limit = isinstance(error, UsageLimitExceeded | UnexpectedModelBehavior)
-        return (is_limit and not isinstance(error, ModelAPIError)) or _is_from_harness(error, "GuardrailError")
+        # Running out of retries has no class of its own, and shares this one with faults that pass.
+        is_out_of_retries = isinstance(error, UnexpectedModelBehavior) and "exceeded max" in error.message.lower()
+        is_limit = isinstance(error, UsageLimitExceeded | OutputTokenLimitExceeded | ContentFilterError)
+        return is_out_of_retries or is_limit or _is_from_harness(error, "GuardrailError")
 
     def _content_part(self, value: Any) -> Any:
         try:
