@@ -46,7 +46,8 @@ impl Edit {
         self
     }
 
-    /// Replaces the due time, at which its TTL starts again. One that has passed makes it due now.
+    /// Replaces the due time, at which its TTL starts again. One that has passed makes it due now,
+    /// and changes nothing if it is due already.
     pub fn due_at(mut self, time: DateTime<Utc>) -> Self {
         (self.due_at, self.delay) = (Some(time), None);
         self

@@ -150,7 +150,7 @@ pub struct Control {
     pub running: Option<RunningTurn>,
     /// What keeps the next turn from beginning.
     pub delay: Option<Delay>,
-    /// When the back-off of the input that failed last ends.
+    /// When the back-off of the input that failed last, or the longest hold, ends.
     pub input_retry_at: Option<Millis>,
     /// Its place among the contexts that wait for a worker.
     pub place: Option<Place>,

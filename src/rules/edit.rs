@@ -100,7 +100,8 @@ fn hold(tx: &mut Tx, row: &mut Row, span: Duration) -> Step<()> {
     settle::end_back_off(tx, row)?;
     if !span.is_zero() {
         (row.changed_at, row.retry_at) = (tx.now, Some(time::after(tx.now, span)));
-        tx.control_mut(&row.context)?.input_retry_at = row.retry_at;
+        let control = tx.control_mut(&row.context)?;
+        control.input_retry_at = control.input_retry_at.max(row.retry_at);
     }
     Ok(())
 }

@@ -147,9 +147,9 @@ pub fn owed_until(tx: &mut Tx, id: &ContextId) -> Step<Option<Millis>> {
 /// Gives up a turn that has been owed for longer than the policy's TTL.
 pub fn expire_owed(tx: &mut Tx, id: &ContextId) -> Step<()> {
     let is_overdue = owed_until(tx, id)?.is_some_and(|until| until < tx.now);
-    let Some(turn) = tx.control(id)?.owed.as_ref().map(|owed| owed.id).filter(|_| is_overdue) else { return Ok(()) };
-    // Its input may have come a moment ago, and has a deadline of its own.
-    detach(tx, id, turn, |_| true)?;
+    let Some(owed) = tx.control(id)?.owed.as_ref().filter(|_| is_overdue).cloned() else { return Ok(()) };
+    // Its steering may have come a moment ago, and has a deadline of its own.
+    detach(tx, id, owed.id, |row| row.enqueued_at > owed.since)?;
     give_up(tx, id, "it was owed for longer than the TTL")
 }
 

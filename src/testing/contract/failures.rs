@@ -377,5 +377,11 @@ pub fn a_turn_that_outlasts_the_ttl_takes_no_newer_input_with_it(rig: &Rig) -> R
     let _unacked = turn.steer()?;
     turn.suspend(None)?;
     assert_eq!((rig.answer_all()?, rig.turns_that(TurnChange::GivenUp)), (vec!["fresh".into()], vec!["main".into()]));
+
+    // Its seed does go with it, or one that always fails would begin turn after turn.
+    let seed = rig.store(say("main", "seed").ttl(DAY))?;
+    assert_eq!(fail_all(rig)?, 1);
+    rig.clock.advance(31 * MINUTE);
+    assert_eq!((rig.answer_all()?, rig.state(seed)?), (vec![], Some(State::Dead)));
     Ok(())
 }

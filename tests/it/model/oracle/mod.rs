@@ -113,6 +113,7 @@ pub struct Input {
     holder: usize,
     /// The turn that it was last handed to.
     turn: Option<usize>,
+    arrived: i64,
     since: i64,
     deadline: Option<i64>,
 }
@@ -218,6 +219,7 @@ impl Model {
             retry_at: None,
             holder: 0,
             turn: None,
+            arrived: self.now,
             since: self.now,
             deadline: self.deadline(new, due_at),
         };

@@ -114,7 +114,10 @@ impl Model {
             return false;
         }
         if owed.zip(self.limits.ttl).is_some_and(|(owed, ttl)| owed.since + (ttl as i64) < self.now) {
-            self.detach(context, owed.map(|owed| owed.id));
+            for n in self.due(context) {
+                let input = &mut self.inputs[n];
+                input.turn.take_if(|_| owed.is_some_and(|owed| input.arrived > owed.since));
+            }
             self.give_up(context);
         }
         !self.contexts[context].delay.is_some_and(|delay| self.is_on(delay.since, delay.until) && !delay.is_back_off)
